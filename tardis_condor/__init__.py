@@ -1,0 +1,1 @@
+"""Lend idle capacity to an HTCondor pool."""

@@ -1,0 +1,231 @@
+"""YAML files that users write, read into typed values with errors that name file, line and key.
+
+The wanted type decides how a scalar is read, so `010` or `no` stays as typed where text is wanted.
+"""
+
+import functools
+import types
+import typing
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, NoReturn, TypeVar, overload
+
+import msgspec
+import yaml
+from yaml.constructor import SafeConstructor
+from yaml.representer import SafeRepresenter
+
+from tardis_condor.errors import ConfigError
+from tardis_condor.text import one_line, printable, suggest
+from tardis_condor.units import parse_duration
+
+T = TypeVar("T")
+
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 2_000_000
+_STANDARD_TAG = "tag:yaml.org,2002:"
+
+
+@dataclass(frozen=True)
+class ReadWith:
+    """In `Annotated`, the function that reads a field. It may raise `ValueError`."""
+
+    read: Callable[["Entry"], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A value and its place in a document."""
+
+    node: yaml.Node
+    source: str
+    key: str = ""
+    line: int | None = None
+
+    def fail(self, problem: str) -> NoReturn:
+        place = f"{self.source}:{self.line}" if self.line else self.source
+        raise ConfigError(printable(": ".join(filter(None, [place, self.key, problem]))))
+
+    @property
+    def tag(self) -> str | None:
+        """The `!Name` written before the value, without its `!`."""
+        return None if self.node.tag.startswith(_STANDARD_TAG) else self.node.tag.lstrip("!")
+
+    @property
+    def is_empty(self) -> bool:
+        return self.node.tag == _STANDARD_TAG + "null" or bool(self.tag and self.node.value == "")
+
+    def fields(self, allowed: Collection[str] | None = None) -> dict[str, "Entry"]:
+        if self.is_empty:
+            return {}
+        if not isinstance(self.node, yaml.MappingNode):
+            self.fail("expected keys with values (key: value)")
+        merged: dict[str, Entry] = {}
+        own: dict[str, Entry] = {}
+        for key_node, node in self.node.value:
+            if key_node.tag == _STANDARD_TAG + "merge":
+                for base in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+                    merged = Entry(base, self.source, self.key, self.line).fields(allowed) | merged
+                continue
+            name = Entry(key_node, self.source, self.key, _line(key_node)).text()
+            entry = Entry(node, self.source, f"{self.key}.{name}".lstrip("."), _line(key_node))
+            if name in own:
+                entry.fail(f"repeated key, first on line {own[name].line}")
+            if allowed is not None and name not in allowed:
+                entry.fail(f"unknown key; {suggest(name, allowed)}")
+            own[name] = entry
+        return merged | own
+
+    def items(self) -> list["Entry"]:
+        if self.is_empty:
+            return []
+        if not isinstance(self.node, yaml.SequenceNode):
+            self.fail("expected a list")
+        return [
+            Entry(node, self.source, f"{self.key}[{index}]", _line(node))
+            for index, node in enumerate(self.node.value)
+        ]
+
+    def text(self) -> str:
+        if not isinstance(self.node, yaml.ScalarNode):
+            self.fail("expected one value; quote it if it holds ': ' or starts with [ or {")
+        if self.is_empty:
+            self.fail("needs a value")
+        if self.tag is not None:
+            self.fail("quote a value that starts with !")
+        return str(self.node.value)
+
+    def plain(self) -> Any:
+        """The value as YAML types it."""
+        if isinstance(self.node, yaml.MappingNode):
+            return {name: entry.plain() for name, entry in self.fields().items()}
+        if isinstance(self.node, yaml.SequenceNode):
+            return [entry.plain() for entry in self.items()]
+        try:
+            return SafeConstructor().construct_object(self.node)
+        except (yaml.YAMLError, ValueError):
+            self.fail("cannot be read as a plain value; quote it")
+
+    @overload
+    def to(self, wanted: type[T]) -> T: ...
+    @overload
+    def to(self, wanted: Any) -> Any: ...
+    def to(self, wanted: Any) -> Any:
+        """The value as `wanted`: a struct, dict, list, tuple, literal, optional or scalar."""
+        try:
+            return self._convert(wanted)
+        except (ValueError, msgspec.ValidationError) as error:
+            self.fail(one_line(str(error)).replace("`", "").replace("Expected", "expected"))
+
+    def _convert(self, wanted: Any) -> Any:
+        origin, arguments = typing.get_origin(wanted), typing.get_args(wanted)
+        if origin is Annotated and isinstance(arguments[-1], ReadWith):
+            return arguments[-1].read(self)
+        if origin in (typing.Union, types.UnionType) and arguments[1:] == (types.NoneType,):
+            return None if self.is_empty else self.to(arguments[0])
+        if origin is dict:
+            return {name: entry.to(arguments[1]) for name, entry in self.fields().items()}
+        if origin in (list, tuple):
+            return origin(entry.to(arguments[0]) for entry in self.items())
+        if origin is Literal:
+            if (choice := self.text()) not in arguments:
+                self.fail(f"unknown value {choice!r}; {suggest(choice, arguments)}")
+            return choice
+        if wanted is str:
+            return self.text()
+        if wanted is Path:
+            return Path(self.text()).expanduser()
+        if isinstance(wanted, type) and issubclass(wanted, msgspec.Struct):
+            return self._struct(wanted)
+        return msgspec.convert(self.plain(), wanted, strict=False)
+
+    def _struct(self, wanted: type[msgspec.Struct]) -> msgspec.Struct:
+        known = _struct_fields(wanted)
+        given = self.fields(known)
+        for name, field in known.items():
+            if field.required and name not in given:
+                self.fail(f"{name} is missing")
+        return wanted(**{known[key].name: item.to(known[key].type) for key, item in given.items()})
+
+
+@functools.cache
+def _struct_fields(struct: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(struct)}
+
+
+def _line(node: yaml.Node) -> int | None:
+    return node.start_mark.line + 1 if node.start_mark else None
+
+
+def duration(*, bare_unit: float | None = None, at_least: float = 0) -> ReadWith:
+    def read(entry: Entry) -> float:
+        seconds = parse_duration(entry.text(), bare_unit)
+        if seconds < at_least:
+            raise ValueError(f"must be at least {at_least:g}s")
+        return seconds
+
+    return ReadWith(read)
+
+
+Duration = Annotated[float, duration()]
+Unread = Annotated[Entry, ReadWith(lambda entry: entry)]
+
+
+def read_bytes(path: Path) -> bytes:
+    """A user's file, within the size limit."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(printable(f"{path}: {error.strerror}")) from None
+    if len(content) > MAX_BYTES:
+        raise ConfigError(f"{path}: larger than {MAX_BYTES // 2**20} MiB")
+    return content
+
+
+def read_document(path: Path) -> Entry:
+    content = read_bytes(path)
+    try:
+        _refuse_excess(content, path)
+        node = yaml.compose(content, yaml.CSafeLoader)
+    except yaml.MarkedYAMLError as error:
+        # The library's own message quotes the line, which may hold a secret.
+        mark = error.problem_mark
+        in_indent = mark and content.splitlines()[mark.line :][:1]
+        hint = "; indent with spaces, not tabs" if in_indent and b"\t" in in_indent[0] else ""
+        problem = " ".join(filter(None, [error.context, error.problem]))
+        raise ConfigError(f"{path}:{mark.line + 1 if mark else 1}: {problem}{hint}") from None
+    except yaml.reader.ReaderError as error:
+        raise ConfigError(f"{path}: {error.reason}; save the file as UTF-8 text") from None
+    if node is None:
+        raise ConfigError(f"{path}: the file is empty")
+    return Entry(node, str(path))
+
+
+def document_from(data: object, source: str) -> Entry:
+    """Plain Python data as a document, so that it gets the same checks as a file."""
+    return Entry(SafeRepresenter(sort_keys=False).represent_data(data), source)
+
+
+def _refuse_excess(content: bytes, path: Path) -> None:
+    """Measure the document with its aliases expanded, before anything recurses into it."""
+    values = 0
+    anchored: dict[str | None, int] = {}
+    nesting: list[tuple[str | None, int]] = []
+    for event in yaml.parse(content, yaml.CSafeLoader):
+        values += 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            nesting.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = nesting.pop()
+            anchored[anchor] = values - start
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in nesting):
+                raise ConfigError(f"{path}: the alias *{event.anchor} contains itself")
+            values += anchored.get(event.anchor, 0)
+        if len(nesting) > MAX_DEPTH:
+            raise ConfigError(f"{path}: nested more than {MAX_DEPTH} levels deep")
+        if values > MAX_VALUES:
+            raise ConfigError(f"{path}: more than {MAX_VALUES:,} values")

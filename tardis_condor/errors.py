@@ -1,0 +1,45 @@
+"""The errors that leave this package. Each message is one line that an operator can act on."""
+
+
+class TardisCondorError(Exception):
+    """Base of every error raised on purpose."""
+
+
+class ConfigError(TardisCondorError):
+    """A file or argument that a user wrote is wrong."""
+
+
+class ExecutorError(TardisCondorError):
+    """A command gave no result. Unless this is an `OutcomeUnknown`, it never started."""
+
+
+class OutcomeUnknown(ExecutorError):
+    """A command may or may not have taken effect: check before repeating it."""
+
+
+class CommandTimeout(OutcomeUnknown):
+    """A command passed its deadline and was killed."""
+
+
+class CondorError(TardisCondorError):
+    """HTCondor refused a request or could not be reached."""
+
+
+class BadExpression(CondorError):
+    """HTCondor cannot parse a ClassAd expression."""
+
+
+class StatusUnknown(TardisCondorError):
+    """There is no evidence for any status of this drone. Ask again later."""
+
+
+class DrainError(TardisCondorError):
+    """A drone is not draining, or its drain could not be cancelled."""
+
+
+class DrainDeferred(DrainError):
+    """A drone cannot be drained now; the adapter tries again when it is listed and idle."""
+
+
+class SandboxError(TardisCondorError):
+    """A private pool cannot be set up on this machine."""

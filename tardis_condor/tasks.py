@@ -1,0 +1,29 @@
+"""Concurrency that leaves no task behind."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+from typing import Any, TypeVar, overload
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+@overload
+async def together(first: Awaitable[A], second: Awaitable[B], /) -> tuple[A, B]: ...
+@overload
+async def together(*work: Awaitable[A]) -> tuple[A, ...]: ...
+async def together(*work: Awaitable[Any]) -> tuple[Any, ...]:
+    """Like `gather`, but the first error cancels the rest; unlike a task group, it comes bare."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        return tuple(await asyncio.gather(*tasks))
+    except BaseException:
+        await cancel_all(tasks)
+        raise
+
+
+async def cancel_all(tasks: Iterable[asyncio.Future[Any] | None]) -> None:
+    running = [task for task in tasks if task is not None]
+    for task in running:
+        task.cancel()
+    await asyncio.gather(*running, return_exceptions=True)

@@ -1,0 +1,37 @@
+"""Durations, as people write and read them."""
+
+import re
+
+_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_NUMBER = r"(?:\d{1,12}(?:\.\d*)?|\.\d+)"
+_TERM = re.compile(rf"({_NUMBER})\s*(ms|sec|s|min|m|h|d)\s*")
+
+
+def parse_duration(text: str, bare_unit: float | None = None) -> float:
+    """Seconds in `text`. A number without a unit counts `bare_unit` seconds, if that is given.
+
+    >>> parse_duration("1h 30m"), parse_duration("2", bare_unit=60)
+    (5400.0, 120.0)
+    """
+    cleaned = text.strip().lower()
+    if re.fullmatch(_NUMBER, cleaned):
+        if bare_unit is None and float(cleaned):
+            raise ValueError(f"{cleaned} needs a unit, such as {cleaned}s or {cleaned}m")
+        return float(cleaned) * (bare_unit or 0)
+    if not cleaned or _TERM.sub("", cleaned):
+        raise ValueError(f"{text!r} is not a duration, such as 30s, 5m or 1h")
+    return sum(float(number) * _SECONDS[unit] for number, unit in _TERM.findall(cleaned))
+
+
+def format_duration(seconds: float) -> str:
+    """
+    >>> [format_duration(seconds) for seconds in (0.4, 75, 7260, 200_000)]
+    ['0s', '1m 15s', '2h 1m', '2d 7h']
+    """
+    whole = max(0, int(seconds))
+    for large, small in ("d", "h"), ("h", "m"), ("m", "s"):
+        count, rest = divmod(whole, int(_SECONDS[large]))
+        if count:
+            smaller = int(rest // _SECONDS[small])
+            return f"{count}{large} {smaller}{small}" if smaller else f"{count}{large}"
+    return f"{whole}s"
