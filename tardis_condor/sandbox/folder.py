@@ -1,0 +1,114 @@
+"""A private folder and the processes started from it, which end together."""
+
+import functools
+import os
+import random
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Self, TypeVar
+
+from tardis_condor.errors import SandboxError
+from tardis_condor.sandbox import reaper
+
+T = TypeVar("T")
+
+NOBODY = 65534
+_AS_NOBODY = ["unshare", "--user", f"--map-user={NOBODY}", f"--map-group={NOBODY}"]
+_ports_handed_out: set[int] = set()
+
+
+class Sandbox:
+    """On leaving the `with` block, or if this process dies, all is killed and deleted."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="tardis-condor-")).resolve()
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-P", reaper.__file__, self.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._reaper.communicate(b".")
+        for child in self._children:
+            child.kill()
+            child.wait()
+
+    def spawn(
+        self,
+        argv: Sequence[str | Path],
+        *,
+        log: Path,
+        environment: Mapping[str, str] | None = None,
+        unprivileged: bool = False,
+    ) -> subprocess.Popen[bytes]:
+        """Start a process that ends with the sandbox. An `unprivileged` one never looks like root."""
+        with log.open("ab") as output:
+            child = subprocess.Popen(
+                [*(_shed_root() if unprivileged else []), *argv],
+                env={
+                    **inherited_environment(),
+                    **(environment or {}),
+                    reaper.MARKER: str(self.path),
+                },
+                cwd=log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self._children.append(child)
+        return child
+
+
+def inherited_environment() -> dict[str, str]:
+    """Ours, without the settings that would lead HTCondor to somebody's real pool."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.upper().startswith(("_CONDOR_", "CONDOR_"))
+    }
+
+
+@functools.cache
+def _shed_root() -> list[str]:
+    """HTCondor refuses root's jobs. In a user namespace root is nobody and keeps its files."""
+    if os.geteuid() != 0:
+        return []
+    if subprocess.run([*_AS_NOBODY, "true"], capture_output=True, check=False).returncode:
+        raise SandboxError("root may not create user namespaces here; run this as an ordinary user")
+    return _AS_NOBODY
+
+
+def free_port() -> int:
+    """Below the ephemeral range, so that no connection takes it while its daemon restarts."""
+    for port in random.SystemRandom().sample(range(10_000, 32_000), 1000):
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        if port not in _ports_handed_out:
+            _ports_handed_out.add(port)
+            return port
+    raise SandboxError("found no free port on loopback")
+
+
+def wait_until(condition: Callable[[], T | None], what: str, timeout: float = 90) -> T:
+    """The first true value of `condition`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise SandboxError(f"waited {timeout:g}s in vain for {what}")
+        time.sleep(0.2)
+    return value

@@ -1,0 +1,42 @@
+"""A process that outlives a sandbox's owner just long enough to clean up after it.
+
+It waits for a byte or the end of its stdin, which comes however the owner dies.
+"""
+
+import contextlib
+import os
+import shutil
+import sys
+
+import psutil
+
+MARKER = "TARDIS_CONDOR_SANDBOX"
+
+
+def processes_of(folder: str) -> list[psutil.Process]:
+    """Whatever the sandbox started, orphans included, and their descendants."""
+    found = set()
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            # Jobs do not inherit the marker, but HTCondor tells them where their scratch space is.
+            environment = process.environ()
+            scratch = environment.get("_CONDOR_SCRATCH_DIR", "")
+            if environment.get(MARKER) == folder or scratch.startswith(folder + os.sep):
+                found.add(process)
+    for process in list(found):
+        with contextlib.suppress(psutil.Error):
+            found.update(process.children(recursive=True))
+    return list(found)
+
+
+def kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+if __name__ == "__main__":
+    os.read(0, 1)
+    while survivors := processes_of(sys.argv[1]):
+        kill(survivors)
+    shutil.rmtree(sys.argv[1], ignore_errors=True)

@@ -1,0 +1,30 @@
+import os
+
+import hypothesis
+import pytest
+
+from tardis_condor.sandbox import Pool, Sandbox
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+# Whatever a test forgets, no tool may find the machine's own pool.
+os.environ["CONDOR_CONFIG"] = os.devnull
+
+
+@pytest.fixture
+def sandbox():
+    with Sandbox() as box:
+        yield box
+
+
+@pytest.fixture
+def pool(sandbox):
+    """A pool of the test's own, free to be broken."""
+    return Pool(sandbox).start()
+
+
+@pytest.fixture(scope="module")
+def module_sandbox():
+    with Sandbox() as box:
+        yield box
