@@ -57,10 +57,14 @@ class Entry:
     def is_empty(self) -> bool:
         return self.node.tag == _STANDARD_TAG + "null" or bool(self.tag and self.node.value == "")
 
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self.node, yaml.MappingNode)
+
     def fields(self, allowed: Collection[str] | None = None) -> dict[str, "Entry"]:
         if self.is_empty:
             return {}
-        if not isinstance(self.node, yaml.MappingNode):
+        if not self.is_mapping:
             self.fail("expected keys with values (key: value)")
         merged: dict[str, Entry] = {}
         own: dict[str, Entry] = {}
@@ -99,7 +103,7 @@ class Entry:
 
     def plain(self) -> Any:
         """The value as YAML types it."""
-        if isinstance(self.node, yaml.MappingNode):
+        if self.is_mapping:
             return {name: entry.plain() for name, entry in self.fields().items()}
         if isinstance(self.node, yaml.SequenceNode):
             return [entry.plain() for entry in self.items()]

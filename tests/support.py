@@ -4,6 +4,10 @@ import asyncio
 import inspect
 import time
 
+import psutil
+
+from tardis_condor import HTCondorAdapter, StatusUnknown
+
 
 async def eventually(condition, timeout=90):
     """The first true value of `condition`, which may be a coroutine function."""
@@ -16,6 +20,33 @@ async def eventually(condition, timeout=90):
             return value
         assert time.monotonic() < deadline, f"still false after {timeout}s"
         await asyncio.sleep(0.1)
+
+
+def adapter_for(pool, executor=None, **settings):
+    """Refreshes often and gives up on a drone quickly, so that a wrong answer would show."""
+    defaults = {"max_age": 0.3, "absence_grace": 0.5}
+    return HTCondorAdapter(executor or pool.executor(), **defaults | settings)
+
+
+async def status_of(adapter, uuid):
+    try:
+        return (await adapter.get_machine_status(uuid)).name
+    except StatusUnknown:
+        return "Unknown"
+
+
+async def reaches(adapter, uuid, status):
+    async def reached():
+        return await status_of(adapter, uuid) == status
+
+    await eventually(reached)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 class Recorder:

@@ -18,6 +18,7 @@ class SSHExecutor:
     """Runs commands over one multiplexed connection. `parameters` go to `asyncssh.connect`.
 
     `wrapper` is the one command that a forced-command key allows; it gets ours on its stdin.
+    `tunnel` is a jump host, as `user@host:port` or as a mapping of its own parameters.
     `on_disconnect_retry` is how often a read is repeated after the connection broke under it.
     """
 

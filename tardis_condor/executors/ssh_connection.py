@@ -32,6 +32,11 @@ class SSHConnection:
         self._parameters: dict[str, Any] = {**_DEFAULTS, **parameters}
         if mfa_config:
             self._parameters["client_factory"] = lambda: _TOTPClient(mfa_config)
+        jump = parameters.get("tunnel")
+        self._jump: SSHConnection | None = None
+        if isinstance(jump, Mapping):
+            own = {key: value for key, value in jump.items() if key != "mfa_config"}
+            self._jump = SSHConnection(own, jump.get("mfa_config", ()), max_sessions)
         self._host = parameters["host"]
         self._attempt: asyncio.Task[asyncssh.SSHClientConnection] | None = None
         self._failures = 0
@@ -87,8 +92,10 @@ class SSHConnection:
 
     async def _connect(self) -> asyncssh.SSHClientConnection:
         try:
+            if self._jump:
+                self._parameters["tunnel"] = await self._jump._connected()
             connection = await asyncssh.connect(**self._parameters)
-        except (asyncssh.Error, OSError, ValueError, TypeError) as error:
+        except (ExecutorError, asyncssh.Error, OSError, ValueError, TypeError) as error:
             self._failures += 1
             self._next_attempt = time.monotonic() + backoff(self._failures, first=0.5, longest=60)
             reason = one_line(str(error)) or "timed out"
@@ -103,6 +110,8 @@ class SSHConnection:
         if attempt and not attempt.cancel() and not (attempt.cancelled() or attempt.exception()):
             attempt.result().close()
             await attempt.result().wait_closed()
+        if self._jump:
+            await self._jump.aclose()
 
 
 class _TOTPClient(asyncssh.SSHClient):

@@ -112,16 +112,17 @@ class Pool:
         ]
         self.manager = self.managers[0]
         self._has_schedd = "SCHEDD" in daemons
+        self.tool_path = f"{release_dir()}/bin:{release_dir()}/sbin"
         self.environment = {
             "CONDOR_CONFIG": str(self.manager.config),
-            "PATH": f"{release_dir()}/bin:{release_dir()}/sbin:{os.environ['PATH']}",
+            "PATH": f"{self.tool_path}:{os.environ['PATH']}",
         }
         self._issue_token()
 
     def start(self) -> "Pool":
-        for manager in self.managers:
+        # In turn: collectors that start together block each other for 20 s, swapping their ads.
+        for manager, address in zip(self.managers, self.addresses, strict=True):
             manager.start()
-        for address in self.addresses:
             self.wait_for_ad("-collector", "-pool", address)
         if self._has_schedd:
             self.wait_for_ad("-schedd")

@@ -1,0 +1,106 @@
+"""Our adapter in the shape that TARDIS expects. TARDIS exits on any exception, so none gets out."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cobald.daemon import service
+from tardis.configuration.configuration import Configuration
+from tardis.interfaces.batchsystemadapter import BatchSystemAdapter, MachineStatus
+from tardis.utilities.attributedict import AttributeDict
+
+from tardis_condor.bridge import top_level_sections
+from tardis_condor.bridge.executors import executor_for
+from tardis_condor.config import BatchSystemSection, DaemonSection
+from tardis_condor.config.load import drone_prefix
+from tardis_condor.daemon.server import serving
+from tardis_condor.daemon.state import StateDir
+from tardis_condor.daemon.subject import Subject
+from tardis_condor.documents import document_from
+from tardis_condor.errors import DrainError, StatusUnknown, TardisCondorError
+from tardis_condor.overlay.adapter import HTCondorAdapter
+
+T = TypeVar("T")
+logger = logging.getLogger(__name__)
+
+
+@service(flavour=asyncio)
+class TardisCondorAdapter(BatchSystemAdapter):  # type: ignore[misc]
+    def __init__(self) -> None:
+        config = Configuration()
+        batch_system = dict(config.BatchSystem)
+        executor = executor_for(batch_system.pop("executor", None))
+        settings = _read(batch_system, "BatchSystem", BatchSystemSection).settings()
+        prefixes = [drone_prefix(site["name"]) for site in getattr(config, "Sites", ())]
+        self._adapter = HTCondorAdapter(executor, prefixes=prefixes, **settings)
+        self._daemon = None
+        if "Daemon" in top_level_sections or hasattr(config, "Daemon"):
+            section = top_level_sections.get("Daemon") or getattr(config, "Daemon", None)
+            self._daemon = _read(section, "Daemon", DaemonSection).relative_to(Path.cwd())
+
+    async def run(self) -> None:
+        """COBalD runs this as a service."""
+        async with self._adapter:
+            try:
+                if self._daemon:
+                    with StateDir(self._daemon.state_dir).claimed():
+                        async with serving(Subject(self._adapter), self._daemon):
+                            await asyncio.Event().wait()
+            except (TardisCondorError, OSError) as error:
+                logger.error("the HTTP API is not served: %s", error)
+            await asyncio.Event().wait()
+
+    async def get_machine_status(self, drone_uuid: str) -> MachineStatus:
+        status = await self._when_known(self._adapter.get_machine_status, drone_uuid)
+        return MachineStatus[status.name]
+
+    async def get_allocation(self, drone_uuid: str) -> float:
+        return await self._when_known(self._adapter.get_allocation, drone_uuid)
+
+    async def get_utilisation(self, drone_uuid: str) -> float:
+        return await self._when_known(self._adapter.get_utilisation, drone_uuid)
+
+    async def get_resource_ratios(self, drone_uuid: str) -> list[float]:
+        return await self._when_known(self._adapter.get_resource_ratios, drone_uuid)
+
+    async def drain_machine(self, drone_uuid: str) -> None:
+        """After a failure the drone still reads Available, upon which TARDIS asks again."""
+        try:
+            await self._adapter.drain_machine(drone_uuid)
+        except DrainError:  # logged already
+            pass
+        except Exception:
+            logger.exception("cannot drain %r", drone_uuid)
+
+    async def integrate_machine(self, drone_uuid: str) -> None:
+        await self._adapter.integrate_machine(drone_uuid)
+
+    async def disintegrate_machine(self, drone_uuid: str) -> None:
+        await self._adapter.disintegrate_machine(drone_uuid)
+
+    @property
+    def machine_meta_data_translation_mapping(self) -> AttributeDict:
+        return AttributeDict(self._adapter.machine_meta_data_translation_mapping)
+
+    async def _when_known(self, ask: Callable[[str], Awaitable[T]], uuid: str) -> T:
+        """TARDIS has no word for unknown, but a long wait stalls only the drone that asks."""
+        while True:
+            try:
+                return await ask(uuid)
+            except StatusUnknown:
+                pass
+            except Exception:
+                logger.exception("cannot answer for %r", uuid)
+            await asyncio.sleep(min(self._adapter.cache.settings.interval, 5))
+
+
+def _read(section: Any, name: str, wanted: type[T]) -> T:
+    return document_from({name: _plain(section)}, "config").fields()[name].to(wanted)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return value

@@ -1,0 +1,110 @@
+"""The `tardis-condor` command. Each subcommand imports what it needs, so that help is instant."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tardis_condor.errors import TardisCondorError
+
+
+class _Main(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TardisCondorError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:  # click ends quietly on this one
+            raise
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{place}{error.strerror or error}") from None
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+config_option = click.option(
+    "-c",
+    "--config",
+    "path",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    default="/etc/tardis-condor/config.yaml",
+    envvar="TARDIS_CONDOR_CONFIG",
+    show_default=True,
+    show_envvar=True,
+    help="The config file.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tardis-condor")
+def main() -> None:
+    """Lend idle capacity to an HTCondor pool."""
+
+
+@main.command()
+@config_option
+@click.option("-v", "--verbose", is_flag=True, help="Log details.")
+def run(path: Path, verbose: bool) -> None:
+    """Run the daemon."""
+    import asyncio
+
+    from tardis_condor.daemon.service import Service
+
+    asyncio.run(Service(path, verbose=verbose).run())
+
+
+@main.command()
+@config_option
+@click.argument("uuid", required=False)
+@json_option
+@click.option("--watch", is_flag=True, help="Keep the view current until Ctrl-C.")
+def status(path: Path, uuid: str | None, as_json: bool, watch: bool) -> None:
+    """Show all drones, or one and why it has its status."""
+    from tardis_condor.cli.status import show_status
+
+    sys.exit(show_status(path, uuid, as_json=as_json, watch=watch))
+
+
+@main.command()
+@config_option
+@click.argument("uuid")
+@click.option("--cancel", is_flag=True, help="Let the drone take jobs again.")
+def drain(path: Path, uuid: str, cancel: bool) -> None:
+    """Let a drone finish its jobs and take no new ones."""
+    from tardis_condor.cli.source import open_source
+
+    with open_source(path) as source:
+        click.echo(source.drain(uuid, cancel=cancel))
+
+
+@main.command()
+@config_option
+@click.option("--offline", is_flag=True, help="Check the file only.")
+def check(path: Path, offline: bool) -> None:
+    """Check the config, and try it against the pool."""
+    from tardis_condor.cli.check import run_checks
+
+    sys.exit(0 if run_checks(path, offline=offline) else 1)
+
+
+@main.command()
+@config_option
+def health(path: Path) -> None:
+    """Exit with 0 if the daemon runs and works."""
+    from tardis_condor.cli.source import daemon_is_healthy
+
+    if not daemon_is_healthy(path):
+        raise click.ClickException("the daemon is not running, or is stuck")
+
+
+@main.command()
+@click.option("--keep", is_flag=True, help="Stay up for exploring, until Ctrl-C.")
+def demo(keep: bool) -> None:
+    """Show it all on private HTCondor pools."""
+    from tardis_condor.demo import run_demo
+
+    run_demo(keep=keep)

@@ -1,0 +1,1 @@
+"""HTCondor behind narrow protocols, and the languages it speaks."""

@@ -1,0 +1,94 @@
+"""Text into ClassAd expressions and back out of query results."""
+
+import codecs
+import math
+import re
+from collections.abc import Iterable
+
+_PLAIN = re.compile(r"[^\"\\\x00-\x1f\x7f-\U0010ffff]*")
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_NAME = re.compile(r"(?<![\w.])(?:(?:my|target)\.)?([a-z_]\w*)\b(\s*\()?", re.IGNORECASE)
+_KEYWORDS = {"true", "false", "undefined", "error", "is", "isnt"}
+_UNSTEADY = {"time", "currenttime", "random", "formattime", "abstime", "eval"}
+
+
+def text_of(attribute: str) -> str:
+    """A column that prints a string escaped, so that no tab or newline in it can break a table."""
+    return f"unparse({attribute})"
+
+
+def evaluated_text_of(expression: str) -> str:
+    """Like `text_of` for any expression: only the members of a list print evaluated and escaped."""
+    return f'string(split({expression}, ""))'
+
+
+def read_text(cell: bytes) -> str | None:
+    r"""The string in a `text_of` or `evaluated_text_of` cell; None if it holds none.
+
+    Bytes that are not UTF-8 become surrogates, as in file names, so they survive the way back.
+
+    >>> read_text(rb'"a\tb\303\251"'), read_text(b'{ "x" }'), read_text(b"error")
+    ('a\tbé', 'x', None)
+    """
+    if cell.startswith(b"{ "):
+        cell = cell[2:-2]
+    if len(cell) < 2 or not cell.startswith(b'"') or not cell.endswith(b'"'):
+        return None
+    body = cell[1:-1]
+    if b"\\" in body:
+        body = codecs.escape_decode(body)[0]
+    return body.decode(errors="surrogateescape")
+
+
+def read_number(cell: bytes) -> float | None:
+    """
+    >>> [read_number(cell) for cell in (b"1E-09", b"undefined", b'real("NaN")', b"inf")]
+    [1e-09, None, None, None]
+    """
+    try:
+        number = float(cell)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def equals(expression: str, text: str) -> str:
+    r"""A condition that is true where `expression` is exactly `text`.
+
+    No string literal can carry every text (a final backslash, say), but a pattern of bytes can.
+
+    >>> print(equals("Name", "slot1@host"), equals("Name", 'a"b'), sep="\n")
+    Name =?= "slot1@host"
+    regexp("^\x61\x22\x62\z", Name) =?= true
+    """
+    if _PLAIN.fullmatch(text):
+        return f'{expression} =?= "{text}"'
+    pattern = "".join(f"\\x{byte:02x}" for byte in text.encode(errors="surrogateescape"))
+    return f'regexp("^{pattern}\\z", {expression}) =?= true'
+
+
+def any_of(conditions: Iterable[str]) -> str:
+    """
+    >>> any_of(["a", "b"]), any_of([])
+    ('(a || b)', '(false)')
+    """
+    return f"({' || '.join(conditions) or 'false'})"
+
+
+def attributes_in(expression: str) -> list[str]:
+    """
+    >>> attributes_in('Real(MY.Total-Cpus)/Total + (State == "Owner" ?: 1e3) + false')
+    ['Total', 'Cpus', 'State']
+    """
+    names = (name for name, call in _NAME.findall(_STRING.sub('""', expression)) if not call)
+    return list(dict.fromkeys(name for name in names if name.lower() not in _KEYWORDS))
+
+
+def depends_on_time(expression: str) -> bool:
+    """Whether the expression's value can change while the ad stays the same.
+
+    >>> depends_on_time("(time() - Start) / 60"), depends_on_time('Lifetime + size("time()")')
+    (True, False)
+    """
+    names = _NAME.findall(_STRING.sub('""', expression))
+    return any(name.lower() in _UNSTEADY for name, _call in names)

@@ -1,0 +1,68 @@
+"""What the overlay needs from HTCondor, whichever backend provides it."""
+
+import enum
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from tardis_condor.errors import CondorError
+from tardis_condor.text import one_line
+
+AdKind = Literal["slot", "collector", "master", "schedd"]
+
+
+class DrainReply(enum.Enum):
+    STARTED = enum.auto()
+    ALREADY_DRAINING = enum.auto()
+    CHECK_FAILED = enum.auto()
+    NOT_FOUND = enum.auto()
+
+
+class PoolAccess(Protocol):
+    """Every call has a deadline. Failures raise `CondorError` or `ExecutorError`."""
+
+    async def collector_host(self) -> str:
+        """The value of COLLECTOR_HOST."""
+
+    async def query(
+        self, kind: AdKind, collector: str, constraint: str, columns: Sequence[str]
+    ) -> bytes:
+        """The whole reply, a line for each ad, as `condor_status -af:t` prints it.
+
+        Give two columns or more, none of which can hold a raw tab or newline (see `classad`).
+        Raises `BadExpression` if a column cannot be parsed.
+        """
+
+    async def drain(self, startd: str, collector: str, check: str) -> DrainReply:
+        """Drain a startd (by slot name or address) gracefully if `check` holds on all its slots."""
+
+    async def cancel_drain(self, startd: str, collector: str) -> None: ...
+
+    async def stop_startd_peacefully(self, master_constraint: str, collector: str) -> None:
+        """Tell a master to stop its startd once the jobs have ended by themselves."""
+
+    async def aclose(self) -> None: ...
+
+
+_DRAIN_REFUSALS = {
+    "error code 10001": DrainReply.ALREADY_DRAINING,
+    "error code 10003": DrainReply.CHECK_FAILED,
+    "Can't find address for startd": DrainReply.NOT_FOUND,
+}
+
+
+def read_drain_refusal(message: str) -> DrainReply:
+    for sign, reply in _DRAIN_REFUSALS.items():
+        if sign in message:
+            return reply
+    if "Failed to start" in message:
+        raise CondorError(
+            "the startd denied the request or cannot be reached; draining needs ADMINISTRATOR access"
+        )
+    if "(null)" in message:
+        raise CondorError("the collector cannot be reached")
+    raise CondorError(one_line(message))
+
+
+def rows(table: bytes) -> list[list[bytes]]:
+    """The cells of a `query` reply."""
+    return [line.split(b"\t") for line in table.splitlines()]

@@ -1,0 +1,112 @@
+"""The HTTP routes. openapi.yaml describes them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from importlib.resources import files
+from typing import TypeVar
+from urllib.parse import unquote
+
+import msgspec
+from aiohttp import web
+
+from tardis_condor.daemon.guard import MAX_BODY, Access, Guard, json_response
+from tardis_condor.daemon.metrics import Metrics
+from tardis_condor.daemon.page import Page
+from tardis_condor.daemon.subject import Subject
+from tardis_condor.errors import DrainDeferred, DrainError
+from tardis_condor.overlay.report import UNKNOWN
+
+T = TypeVar("T")
+
+_CHUNK = 100  # rows between chances for other requests
+_MACHINE = "/v1/machines/{uuid:[^/]+}"
+
+
+class Api:
+    def __init__(self, subject: Subject, guard: Guard) -> None:
+        self._subject = subject
+        self._adapter = subject.adapter
+        self.metrics = Metrics(subject)
+        self.page = Page(subject)
+        self.app = web.Application(client_max_size=MAX_BODY)
+        for method, path, handler, access in [
+            ("GET", _MACHINE, self._machine, Access.READ),
+            ("GET", "/v1/machines", self._machines, Access.READ),
+            ("POST", f"{_MACHINE}/drain", self._drain, Access.WRITE),
+            ("DELETE", f"{_MACHINE}/drain", self._cancel_drain, Access.WRITE),
+            ("GET", "/healthz", self._health, Access.OPEN),
+            ("GET", "/readyz", self._readiness, Access.OPEN),
+            ("GET", "/metrics", self.metrics.serve, Access.READ),
+            ("GET", "/openapi.yaml", self._description, Access.READ),
+            ("GET", "/", self.page.serve, Access.READ),
+        ]:
+            self.app.router.add_route(method, path, guard.protect(handler, access))
+
+    async def _machine(self, request: web.Request) -> web.StreamResponse:
+        uuid = _uuid(request)
+        await self._adapter.cache.ready(uuid)
+        report = self._adapter.report.machine(uuid)
+        return json_response(report, 503 if report.status == UNKNOWN else 200)
+
+    async def _machines(self, request: web.Request) -> web.StreamResponse:
+        await self._adapter.cache.ready()
+        head = {"pool": await asyncio.to_thread(self._adapter.report.pool)}
+        uuids = self._adapter.cache.known_ids()
+        return await _stream(request, head, "machines", uuids, self._adapter.report.machine)
+
+    async def _drain(self, request: web.Request) -> web.StreamResponse:
+        return await self._act(request, self._adapter.drain_machine)
+
+    async def _cancel_drain(self, request: web.Request) -> web.StreamResponse:
+        return await self._act(request, self._adapter.cancel_drain)
+
+    async def _act(
+        self, request: web.Request, action: Callable[[str], Awaitable[str | None]]
+    ) -> web.StreamResponse:
+        try:
+            outcome = await action(_uuid(request))
+        except DrainError as error:
+            return json_response(
+                {"error": str(error)}, 409 if type(error) is DrainDeferred else 502
+            )
+        report = self._adapter.report.machine(_uuid(request))
+        return json_response(
+            {"uuid": report.uuid, "outcome": outcome or "cancelled", "status": report.status}
+        )
+
+    async def _health(self, request: web.Request) -> web.StreamResponse:
+        return _check(self._subject.is_alive())
+
+    async def _readiness(self, request: web.Request) -> web.StreamResponse:
+        return _check(self._adapter.report.is_fresh())
+
+    async def _description(self, request: web.Request) -> web.StreamResponse:
+        text = (files(__package__) / "openapi.yaml").read_text()
+        return web.Response(text=text, content_type="application/yaml")
+
+
+def _uuid(request: web.Request) -> str:
+    """From the raw path, since an id may hold bytes that are not UTF-8."""
+    return unquote(request.rel_url.raw_path.split("/")[3], errors="surrogateescape")
+
+
+def _check(ok: bool) -> web.Response:
+    return json_response({"ok": ok}, 200 if ok else 503)
+
+
+async def _stream(
+    request: web.Request, head: object, key: str, items: Sequence[T], render: Callable[[T], object]
+) -> web.StreamResponse:
+    """`head` as a JSON object, with a long list under `key` that is made as it is sent."""
+    response = web.StreamResponse(headers={"Content-Type": "application/json"})
+    await response.prepare(request)
+    try:
+        await response.write(msgspec.json.encode(head)[:-1] + f',"{key}":['.encode())
+        for start in range(0, len(items), _CHUNK):
+            chunk = msgspec.json.encode([render(item) for item in items[start : start + _CHUNK]])
+            await response.write((b"," if start else b"") + chunk[1:-1])
+            await asyncio.sleep(0)
+        await response.write_eof(b"]}")
+    except ConnectionError:  # the client has seen enough
+        pass
+    return response

@@ -1,0 +1,24 @@
+"""Where log lines go."""
+
+import logging
+import logging.config
+import os
+
+from tardis_condor.config import Config
+from tardis_condor.text import one_line
+
+
+def configure_logging(config: Config, *, verbose: bool) -> None:
+    """To stderr, unless the config's `logging:` says otherwise, as it does for COBalD."""
+    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    logging.basicConfig(level=logging.INFO, format=f"{stamp}%(levelname)s %(message)s")
+    logging.getLogger("asyncssh").setLevel(logging.WARNING)  # it logs every command
+    logging.getLogger("tardis_condor").setLevel(logging.DEBUG if verbose else logging.NOTSET)
+    if section := config.sections.get("logging"):
+        section.fields()
+        try:
+            logging.config.dictConfig(
+                {"disable_existing_loggers": False, **(section.plain() or {})}
+            )
+        except (ValueError, TypeError, AttributeError, ImportError) as error:
+            section.fail(one_line(f"{error}: {error.__cause__}" if error.__cause__ else str(error)))

@@ -1,0 +1,158 @@
+openapi: 3.1.0
+info:
+  title: tardis-condor
+  version: "1"
+  description: >-
+    Status and drains of the drones in an HTCondor pool. Drains always need the bearer token; when
+    the daemon listens off loopback, everything but /healthz and /readyz does. Any call gets 403
+    for a foreign Host header and 413 for a body over 4 KiB.
+security: [{}, {token: []}]
+paths:
+  /v1/machines:
+    get:
+      summary: Pool totals, and every drone that is not known to be gone
+      responses:
+        "200":
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [pool, machines]
+                additionalProperties: false
+                properties:
+                  pool: {$ref: "#/components/schemas/Pool"}
+                  machines: {type: array, items: {$ref: "#/components/schemas/Machine"}}
+        "401": {$ref: "#/components/responses/Error"}
+  /v1/machines/{uuid}:
+    parameters: [{$ref: "#/components/parameters/uuid"}]
+    get:
+      summary: One drone, and why it has its status
+      responses:
+        "200": {$ref: "#/components/responses/Machine"}
+        "401": {$ref: "#/components/responses/Error"}
+        "503": {$ref: "#/components/responses/Machine", description: The status is Unknown}
+  /v1/machines/{uuid}/drain:
+    parameters: [{$ref: "#/components/parameters/uuid"}]
+    post:
+      summary: Drain a drone
+      security: [{token: []}]
+      responses:
+        "200": {$ref: "#/components/responses/Outcome"}
+        "401": {$ref: "#/components/responses/Error"}
+        "409": {$ref: "#/components/responses/Error", description: Not now; the daemon will retry}
+        "502": {$ref: "#/components/responses/Error", description: HTCondor refused or is down}
+    delete:
+      summary: Cancel a drain
+      security: [{token: []}]
+      responses:
+        "200": {$ref: "#/components/responses/Outcome"}
+        "401": {$ref: "#/components/responses/Error"}
+        "502": {$ref: "#/components/responses/Error"}
+  /healthz:
+    get:
+      summary: Whether the process works, whatever the pool does
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/Check"}
+        "503": {$ref: "#/components/responses/Check"}
+  /readyz:
+    get:
+      summary: Whether the answers are fresh
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/Check"}
+        "503": {$ref: "#/components/responses/Check"}
+  /metrics:
+    get:
+      summary: Prometheus metrics
+      responses:
+        "200": {description: OK, content: {text/plain: {}}}
+        "401": {$ref: "#/components/responses/Error"}
+  /openapi.yaml:
+    get:
+      summary: This description
+      responses:
+        "200": {description: OK, content: {application/yaml: {}}}
+        "401": {$ref: "#/components/responses/Error"}
+  /:
+    get:
+      summary: The status page; a browser may send the token as a Basic password
+      responses:
+        "200": {description: OK, content: {text/html: {}}}
+        "401": {$ref: "#/components/responses/Error"}
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: The content of api-token in state_dir}
+  parameters:
+    uuid: {name: uuid, in: path, required: true, schema: {type: string}}
+  responses:
+    Machine:
+      description: A drone
+      content: {application/json: {schema: {$ref: "#/components/schemas/Machine"}}}
+    Outcome:
+      description: Done
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [uuid, outcome, status]
+            additionalProperties: false
+            properties:
+              uuid: {type: string}
+              outcome: {enum: [draining, stopping, already_draining, gone, cancelled]}
+              status: {$ref: "#/components/schemas/Status"}
+    Check:
+      description: The verdict
+      content:
+        application/json:
+          schema: {type: object, required: [ok], properties: {ok: {type: boolean}}}
+    Error:
+      description: Refused
+      content:
+        application/json:
+          schema: {type: object, required: [error], properties: {error: {type: string}}}
+  schemas:
+    Status: {enum: [Available, Draining, Drained, NotAvailable, Unknown]}
+    Machine:
+      type: object
+      additionalProperties: false
+      required: [uuid, status, allocation, utilisation, ratios, cores, jobs, age, rule, collector, reason]
+      properties:
+        uuid: {type: string}
+        status: {$ref: "#/components/schemas/Status"}
+        allocation: {type: number, description: The largest ratio}
+        utilisation: {type: number, description: The smallest ratio}
+        ratios: {type: object, additionalProperties: {type: number}}
+        cores: {type: number}
+        jobs: {type: integer}
+        age: {type: [number, "null"], description: Seconds since the evidence was gathered}
+        rule: {enum: [listed, held, stale, gone, never_seen, no_evidence]}
+        collector: {type: [string, "null"], description: The collector that listed it}
+        reason: {type: string}
+    Pool:
+      type: object
+      additionalProperties: false
+      required: [fresh, notice, age, drones, held, cores, allocation, utilisation, collectors]
+      properties:
+        fresh: {type: boolean}
+        notice: {type: [string, "null"], description: Why answers come from cache}
+        age: {type: [number, "null"], description: Seconds since a collector last answered}
+        drones: {type: object, additionalProperties: {type: integer}, description: By status}
+        held: {type: integer, description: Drones answered from their last known state}
+        cores: {type: number}
+        allocation: {type: number}
+        utilisation: {type: number}
+        collectors:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [address, reachable, uptime, warm, drones, error]
+            properties:
+              address: {type: string}
+              reachable: {type: boolean}
+              uptime: {type: [number, "null"]}
+              warm: {type: boolean, description: Older than collector_warmup}
+              drones: {type: integer}
+              error: {type: [string, "null"]}

@@ -1,0 +1,14 @@
+"""What the HTTP interface reports on."""
+
+from dataclasses import dataclass
+
+from tardis_condor.overlay.adapter import HTCondorAdapter
+
+
+@dataclass
+class Subject:
+    adapter: HTCondorAdapter
+
+    def is_alive(self) -> bool:
+        """Whether the loops go round. An outage of the pool does not stop them."""
+        return self.adapter.cache.is_alive()

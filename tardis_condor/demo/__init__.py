@@ -1,0 +1,30 @@
+"""`tardis-condor demo`: the product at work on private pools of real HTCondor daemons."""
+
+import contextlib
+import signal
+import sys
+from pathlib import Path
+
+from tardis_condor.demo import adapter
+from tardis_condor.demo.stage import say
+from tardis_condor.sandbox import Pool, Sandbox
+
+
+def run_demo(*, keep: bool) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    with Sandbox() as sandbox:
+        say("Starting a private HTCondor pool on loopback (the first run unpacks HTCondor)")
+        overlay = Pool(sandbox, "overlay").start()
+        daemon = adapter.show(overlay)
+        if keep:
+            say("Staying up until Ctrl-C. To explore, in another terminal:")
+            print(f"    export CONDOR_CONFIG={overlay.manager.config}")
+            print(f"    export TARDIS_CONDOR_CONFIG={daemon.config}")
+            print(f"    export PATH={overlay.tool_path}:{Path(sys.executable).parent}:$PATH")
+            print(
+                f"    tardis-condor status; condor_q -all\n    Status page: {daemon.url}",
+                flush=True,
+            )
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.pause()
+    say("Done. All processes are stopped and all files removed")

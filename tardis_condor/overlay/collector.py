@@ -1,0 +1,128 @@
+"""What is known about one collector: its last reply, and since when it has had its memory."""
+
+import math
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from tardis_condor.overlay.status import Drone, MachineStatus, Slot
+
+START_JITTER = 2  # a collector's start time reads this many seconds apart between replies
+CLOCK_JUMP = 60
+LONGEST_LAG = 900  # of its clock reading: at worst, the only ad that it receives is its own
+LARGE_POOL = 20
+# After a silence this long, ads may have expired because nothing could reach the collector.
+LONG_OUTAGE = 600
+
+
+class Vitals(msgspec.Struct, frozen=True, kw_only=True):
+    """A collector's account of itself. `at` is our monotonic time; the rest is by its clock.
+
+    It reads its clock only when an ad arrives, so `clock` and `uptime` are lower bounds.
+    """
+
+    at: float
+    started: int | None = None
+    uptime: float = 0
+    master_delay: float = 0  # how much later the master ad puts the start
+    clock: int | None = None
+    updates: int = 0
+
+    def clock_at(self, moment: float) -> float | None:
+        return None if self.clock is None else self.clock + moment - self.at
+
+
+class Reply(msgspec.Struct, frozen=True, kw_only=True):
+    asked_at: float
+    vitals: Vitals
+    drones: Mapping[str, Drone]
+    prefixes: tuple[str, ...] = ()  # if any, only such drones were asked for
+    steady: bool = False  # ratios change only when the ads do
+
+    def covers(self, uuid: str) -> bool:
+        return not self.prefixes or uuid.startswith(self.prefixes)
+
+    def heard_at(self, slot: Slot) -> float:
+        """When the collector received the slot's ad, by our clock."""
+        if self.vitals.clock is None:
+            return self.asked_at
+        return self.vitals.at - max(0, self.vitals.clock - slot.heard)
+
+
+class Collector(msgspec.Struct, frozen=True):
+    """`life` counts the times it lost its memory, or may have; `born` is the latest of them."""
+
+    address: str
+    last_reply: Reply | None = None
+    error: str | None = None
+    life: int = 0
+    born: float = 0
+    rebirth_cause: str = ""
+    master_delay: float = 0
+    most_ahead: float = math.inf  # an upper bound on its clock minus ours
+
+    @property
+    def reply(self) -> Reply | None:
+        """Its reply, if it answered when last asked."""
+        return None if self.error else self.last_reply
+
+    @property
+    def life_that_listed(self) -> int | None:
+        """None if it is so new that the slots may have come from the process before it."""
+        return self.life if self.last_reply and self.last_reply.asked_at > self.born else None
+
+    def was_warm(self, warmup: float) -> bool:
+        """Whether every live startd had had time to report when it last answered."""
+        if self.last_reply is None:
+            return False
+        return max(0, self.last_reply.asked_at - self.born - self.master_delay) >= warmup
+
+    def failed(self, error: str) -> "Collector":
+        return replace(self, error=error)
+
+    def answered(self, reply: Reply) -> "Collector":
+        vitals = reply.vitals
+        cause = self._memory_loss(self.last_reply, reply) if self.last_reply else ""
+        if self.last_reply is None or cause:
+            return Collector(
+                self.address,
+                reply,
+                life=self.life + bool(cause),
+                born=vitals.at if cause else vitals.at - vitals.uptime,
+                rebirth_cause=cause,
+                master_delay=vitals.master_delay,
+                most_ahead=(vitals.clock or math.inf) + LONGEST_LAG - vitals.at,
+            )
+        most_ahead, before = self.most_ahead, self.last_reply
+        if vitals.clock and vitals.clock != before.vitals.clock:  # it ticked since we last asked
+            most_ahead = vitals.clock - before.asked_at
+        delay = max(self.master_delay, vitals.master_delay)
+        return replace(
+            self, last_reply=reply, error=None, master_delay=delay, most_ahead=most_ahead
+        )
+
+    def _memory_loss(self, old: Reply, new: Reply) -> str:
+        before, now = old.vitals, new.vitals
+        if before.started is None or now.started is None:
+            return "gave no start time"
+        if abs(now.started - before.started) > START_JITTER or now.updates < before.updates:
+            return "restarted"
+        if now.clock and now.clock - now.at > self.most_ahead + CLOCK_JUMP:
+            return "had its clock set forward"  # which expires its ads
+        if self.error and new.asked_at - old.asked_at > LONG_OUTAGE:
+            return "was away for long"
+        if _most_vanished(old.drones, new.drones):
+            return "lost most of its drones at once"
+        return ""
+
+
+def _most_vanished(old: Mapping[str, Drone], new: Mapping[str, Drone]) -> bool:
+    def undrained(drone: Drone) -> bool:
+        return drone.load.status is MachineStatus.Available
+
+    vanished = sum(undrained(old[uuid]) for uuid in old.keys() - new.keys())
+    if 2 * vanished <= LARGE_POOL:
+        return False
+    total = sum(map(undrained, old.values()))
+    return total >= LARGE_POOL and 2 * vanished > total

@@ -1,0 +1,193 @@
+"""The presence rule: when a drone that no collector lists counts as gone. Pure, without I/O."""
+
+import enum
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from tardis_condor.overlay.collector import Collector, Reply
+from tardis_condor.overlay.settings import Settings
+from tardis_condor.overlay.status import Drone, MachineStatus, Slot, SlotGroup, drone_of
+
+FORGET_AFTER = 86_400  # a drone that was never confirmed gone
+
+
+class Rule(enum.StrEnum):
+    LISTED = "listed"
+    HELD = "held"
+    STALE = "stale"
+    GONE = "gone"
+    NEVER_SEEN = "never_seen"
+    NO_EVIDENCE = "no_evidence"
+
+
+class Missing(msgspec.Struct, frozen=True, gc=False):
+    """Slots of one drone that are no longer listed."""
+
+    last: Drone
+    listed_at: float
+    witnesses: Mapping[str, int | None]  # the collectors that listed them, each with its life
+    first_misses: Mapping[tuple[str, int], float] = {}  # trusted ones, by collector and life
+
+
+class Verdict(NamedTuple):
+    status: MachineStatus | None  # None for unknown
+    rule: Rule
+    drone: Drone | None = None
+    evidence_at: float | None = None
+
+
+class Snapshot(msgspec.Struct, frozen=True):
+    """All times are monotonic."""
+
+    at: float = -math.inf
+    collectors: Mapping[str, Collector] = {}
+    listed: Mapping[str, Drone] = {}
+    missing: Mapping[str, Missing] = {}
+    gone: Mapping[str, float] = {}
+
+    def answering(self) -> dict[str, Reply]:
+        return {address: each.reply for address, each in self.collectors.items() if each.reply}
+
+    def expiry(self, settings: Settings) -> float:
+        """When even the listed drones become unknown, should refreshes stop."""
+        return self.at + max(settings.max_stale, settings.interval + 4 * settings.timeout)
+
+    def verdict(self, uuid: str, now: float, settings: Settings) -> Verdict:
+        if (drone := self.listed.get(uuid)) is not None:
+            reply = self.collectors[drone.slots[0].collector].last_reply
+            at = reply.asked_at if reply else self.at
+            if now > self.expiry(settings):
+                return Verdict(None, Rule.STALE, drone, at)
+            return Verdict(drone.load.status, Rule.LISTED, drone, at)
+        if (missing := self.missing.get(uuid)) is not None:
+            status = missing.last.load.status
+            # An Owner slot may have started jobs since, so that answer does not keep.
+            if now - missing.listed_at > settings.max_stale or status is MachineStatus.NotAvailable:
+                return Verdict(None, Rule.STALE, missing.last, missing.listed_at)
+            return Verdict(status, Rule.HELD, missing.last, missing.listed_at)
+        if uuid in self.gone:
+            return Verdict(MachineStatus.NotAvailable, Rule.GONE, None, self.gone[uuid])
+        if (witnessed_at := self._complete_at(uuid, now, settings)) is not None:
+            return Verdict(MachineStatus.NotAvailable, Rule.NEVER_SEEN, None, witnessed_at)
+        return Verdict(None, Rule.NO_EVIDENCE)
+
+    def _complete_at(self, uuid: str, now: float, settings: Settings) -> float | None:
+        """When a collector that would know every live drone last answered, if lately."""
+        warm = [
+            each.last_reply
+            for each in self.collectors.values()
+            if each.last_reply and each.was_warm(settings.collector_warmup)
+            if now - each.last_reply.asked_at <= max(settings.max_stale, 2 * settings.interval)
+        ]
+        # Nobody may report to an empty collector, so it does not speak for a silent or young one.
+        if len(warm) < len(self.collectors):
+            warm = [reply for reply in warm if reply.drones]
+        return max((reply.asked_at for reply in warm if reply.covers(uuid)), default=None)
+
+
+def advance(
+    before: Snapshot, collectors: Iterable[Collector], now: float, settings: Settings
+) -> Snapshot:
+    """The snapshot that follows `before`, given how each collector has just fared."""
+    by_address = {each.address: each for each in collectors}
+    listed = _newest({each.address: each.reply for each in by_address.values() if each.reply})
+    keep_until = now - max(settings.collector_warmup, settings.max_stale, 2 * settings.interval)
+    gone = {uuid: at for uuid, at in before.gone.items() if at > keep_until and uuid not in listed}
+    missing, partly_listed = {}, {}
+    for uuid, absent in _absentees(before, listed).items():
+        confirmed, absent = _weigh(uuid, absent, by_address, settings)
+        age = now - absent.listed_at
+        if uuid in listed:
+            if not confirmed and age <= settings.max_stale:
+                # Its other slots may be running jobs, so they count until they are known gone.
+                missing[uuid] = absent
+                partly_listed[uuid] = drone_of([*listed[uuid].slots, *absent.last.slots])
+        elif confirmed:
+            gone[uuid] = now
+        elif age <= max(FORGET_AFTER, settings.max_stale):
+            missing[uuid] = absent
+    return Snapshot(
+        now, by_address, {**listed, **partly_listed} if partly_listed else listed, missing, gone
+    )
+
+
+def _newest(replies: Mapping[str, Reply]) -> Mapping[str, Drone]:
+    """Every listed drone, each slot as the collector that heard from it last has it."""
+    if len(replies) == 1:
+        return next(iter(replies.values())).drones
+
+    def freshness(slot: Slot) -> tuple[int, int]:
+        # Collectors tell the time in whole seconds. On a tie, believe the ad with more jobs.
+        return round(replies[slot.collector].heard_at(slot)), slot.load.jobs
+
+    merged: dict[str, Drone] = {}
+    for reply in replies.values():
+        for uuid, drone in reply.drones.items():
+            rival = merged.setdefault(uuid, drone)
+            if rival is not drone:
+                slots = sorted(rival.slots + drone.slots, key=freshness)
+                merged[uuid] = drone_of(list({slot.name: slot for slot in slots}.values()))
+    return merged
+
+
+def _absentees(before: Snapshot, listed: Mapping[str, Drone]) -> dict[str, Missing]:
+    """The slots that were missing already, and those that are as of now."""
+    witnesses = [each for each in before.collectors.values() if each.reply]
+    suspects = before.listed.keys() - listed.keys()
+    suspects.update(uuid for uuid, drone in before.listed.items() if type(drone) is SlotGroup)
+    absentees = {}
+    for uuid in suspects | before.missing.keys():
+        known = before.listed.get(uuid) or before.missing[uuid].last
+        slots = _without(known.slots, listed.get(uuid))
+        if not slots:
+            continue
+        earlier = before.missing.get(uuid)
+        if earlier and all(slot in earlier.last.slots for slot in slots):
+            last = earlier.last if len(slots) == len(earlier.last.slots) else drone_of(slots)
+            absentees[uuid] = msgspec.structs.replace(earlier, last=last)
+            continue
+        saw = [(each, each.reply) for each in witnesses if each.reply and uuid in each.reply.drones]
+        absentees[uuid] = Missing(
+            drone_of(slots),
+            max(reply.asked_at for _, reply in saw),
+            {each.address: each.life_that_listed for each, _ in saw},
+        )
+    return absentees
+
+
+def _without(slots: Sequence[Slot], present: Drone | None) -> Sequence[Slot]:
+    if present is None:
+        return slots
+    names = {slot.name for slot in present.slots}
+    return [slot for slot in slots if slot.name not in names]
+
+
+def _weigh(
+    uuid: str, absent: Missing, collectors: Mapping[str, Collector], settings: Settings
+) -> tuple[bool, Missing]:
+    """Whether two trusted misses, far enough apart, confirm the absence; and the misses so far.
+
+    Only a collector that listed the drone can miss it: the drone may not report to the others.
+    """
+    judges = [collectors[address] for address in absent.witnesses if address in collectors]
+    first_misses = {}
+    for judge in judges or collectors.values():
+        key = judge.address, judge.life
+        first = absent.first_misses.get(key)
+        knew_it = absent.witnesses.get(judge.address) == judge.life
+        trusted = knew_it or judge.was_warm(settings.collector_warmup)
+        if trusted and judge.reply and judge.reply.covers(uuid):
+            asked_at = judge.reply.asked_at
+            if (
+                first is not None
+                and asked_at > first
+                and asked_at - first >= settings.absence_grace
+            ):
+                return True, absent
+            first = asked_at if first is None else first
+        if first is not None:
+            first_misses[key] = first
+    return False, msgspec.structs.replace(absent, first_misses=first_misses)

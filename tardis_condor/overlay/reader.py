@@ -1,0 +1,133 @@
+"""Asks one collector for its slots and its age, as cheaply as a right answer allows."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Sequence
+
+from tardis_condor.condor import classad
+from tardis_condor.condor.pool_access import PoolAccess
+from tardis_condor.errors import BadExpression
+from tardis_condor.overlay import slot_table
+from tardis_condor.overlay.collector import Collector, Reply, Vitals
+from tardis_condor.overlay.settings import Settings
+from tardis_condor.overlay.status import Drone, Slot, group_by_drone
+from tardis_condor.overlay.vitals import ask_vitals
+from tardis_condor.tasks import together
+from tardis_condor.text import printable
+
+logger = logging.getLogger(__name__)
+
+SMALL_POOL = 1000  # below this, one plain query is the fastest
+# Startds report every 300 s by default, so past this most ads have changed anyway.
+PATCHABLE_FOR = 150
+# condor_status is bound by one core, so two of them each take a half.
+_HALVES = ["DaemonStartTime % 2 =?= 0", "DaemonStartTime % 2 =!= 0"]
+
+
+class Reader:
+    """With `prefixes`, only drones whose id starts with one of them are read."""
+
+    def __init__(
+        self, access: PoolAccess, settings: Settings, prefixes: Sequence[str] = ()
+    ) -> None:
+        self._access = access
+        self._settings = settings
+        self._table = slot_table.SlotTable(settings.ratios.values())
+        self.prefixes = tuple(prefixes)
+        self._created_at = time.monotonic()  # earlier replies were read with other ratios
+        self.constraint = " && ".join(
+            [
+                *([_starts_with_any(prefixes)] if prefixes else []),
+                "PartitionableSlot =?= true",
+                *([f"({own})"] if (own := settings.options.get("constraint")) else []),
+            ]
+        )
+
+    async def read(self, collector: Collector) -> Reply:
+        asked_at = time.monotonic()
+        young = not collector.was_warm(self._settings.collector_warmup)
+        vitals, (drones, steady) = await together(
+            ask_vitals(self._access, collector.address, masters=young),
+            self._drones(collector, asked_at),
+        )
+        return Reply(
+            asked_at=asked_at, vitals=vitals, drones=drones, prefixes=self.prefixes, steady=steady
+        )
+
+    async def _drones(self, collector: Collector, now: float) -> tuple[dict[str, Drone], bool]:
+        last = collector.last_reply
+        small = len(last.drones) < SMALL_POOL if last else bool(self.prefixes)
+        found = None
+        patchable_after = max(self._created_at, now - PATCHABLE_FOR)
+        if last and last.steady and not small and last.asked_at > patchable_after:
+            found = await self._changes(collector.address, last, now)
+        if found is None:
+            parts = ["true"] if small else _HALVES
+            replies = await together(*(self._slots(collector.address, part) for part in parts))
+            found = [s for slots, _ in replies for s in slots], all(ok for _, ok in replies)
+        return await asyncio.to_thread(group_by_drone, found[0]), found[1]
+
+    async def _changes(
+        self, address: str, last: Reply, now: float
+    ) -> tuple[list[Slot], bool] | None:
+        """Fetch the ads received since `last` in full, and the others by name only."""
+        since, asked = (_second_before(last.vitals, moment) for moment in (last.asked_at, now))
+        if since is None or asked is None:
+            return None
+        (recent, steady), listing = await together(
+            self._slots(address, f"LastHeardFrom >= {since}"),
+            self._access.query("slot", address, self.constraint, slot_table.STAMP_COLUMNS),
+        )
+
+        def patched() -> list[Slot] | None:
+            known = [slot for drone in last.drones.values() for slot in drone.slots]
+            return slot_table.patch(known, recent, listing.splitlines(), asked)
+
+        slots = await asyncio.to_thread(patched)
+        return None if slots is None else (slots, steady)
+
+    async def _slots(self, address: str, part: str) -> tuple[list[Slot], bool]:
+        constraint, table = f"{part} && {self.constraint}", self._table
+        try:
+            reply = await self._access.query("slot", address, constraint, table.columns)
+        except BadExpression:
+            table = await self._without_broken_ratios(address, table)
+            reply = await self._access.query("slot", address, constraint, table.columns)
+        return await asyncio.to_thread(table.parse, reply, address)
+
+    async def _without_broken_ratios(
+        self, address: str, failed: slot_table.SlotTable
+    ) -> slot_table.SlotTable:
+        """One ratio that does not parse fails the whole query, so find it and leave it out."""
+        ratios = self._settings.ratios
+        broken = [name for name in ratios if not await parses(self._access, address, ratios[name])]
+        if self._table is failed:
+            for name in broken:
+                logger.error("ratio %s is left out: it is no ClassAd expression", printable(name))
+            self._table = slot_table.SlotTable(
+                "error" if name in broken else ratios[name] for name in ratios
+            )
+        return self._table
+
+
+async def parses(access: PoolAccess, address: str, ratio: str) -> bool:
+    try:
+        await access.query("collector", address, "false", ["0", slot_table.ratio_column(ratio)])
+    except BadExpression:
+        return False
+    return True
+
+
+def _second_before(vitals: Vitals, moment: float) -> int | None:
+    """A second of the collector's clock that surely began before our `moment`."""
+    clock = vitals.clock_at(moment)
+    return None if clock is None else math.floor(clock) - 1
+
+
+def _starts_with_any(prefixes: Sequence[str]) -> str:
+    uuid = f"({slot_table.HAS_UUID} ? {slot_table.UUID} : Machine)"
+    return classad.any_of(
+        classad.equals(f"substr({uuid}, 0, {len(prefix.encode())})", prefix) for prefix in prefixes
+    )

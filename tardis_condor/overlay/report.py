@@ -1,0 +1,211 @@
+"""The adapter's answers with their reasons, in the shape that the API and the CLI show."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import NamedTuple
+
+import msgspec
+
+from tardis_condor.overlay.cache import CacheMap
+from tardis_condor.overlay.collector import Collector
+from tardis_condor.overlay.drainer import Drainer
+from tardis_condor.overlay.presence import Rule, Verdict
+from tardis_condor.overlay.slot_table import canonical_id
+from tardis_condor.overlay.status import Load, MachineStatus, weighted_mean
+from tardis_condor.units import format_duration
+
+UNKNOWN = "Unknown"
+_REASONS = {
+    Rule.LISTED: "collector {collector} listed it {age} ago as {state} with {jobs}",
+    Rule.HELD: "collector {collector} listed it {age} ago as {state} with {jobs}; "
+    "it is not listed now, but not confirmed gone",
+    Rule.STALE: "collector {collector} listed it {age} ago as {state}, which no longer counts; "
+    "it is not confirmed gone",
+    Rule.GONE: "confirmed gone {age} ago: a collector that knew it missed it twice",
+    Rule.NEVER_SEEN: "a collector older than collector_warmup did not list it {age} ago",
+    Rule.NO_EVIDENCE: "it was never listed, and no collector older than collector_warmup can "
+    "vouch for that",
+}
+
+
+class MachineReport(msgspec.Struct, kw_only=True, gc=False):
+    uuid: str
+    status: str
+    allocation: float = 0.0
+    utilisation: float = 0.0
+    ratios: dict[str, float] = {}
+    cores: float = 0.0
+    jobs: int = 0
+    age: float | None = None
+    rule: Rule
+    collector: str | None = None
+    reason: str
+
+
+class Row(NamedTuple):
+    """As much of a drone as filtering and sorting need."""
+
+    uuid: str
+    status: str
+    state: str
+    jobs: int
+    cores: float
+    allocation: float
+    utilisation: float
+
+
+class CollectorReport(msgspec.Struct, kw_only=True):
+    address: str
+    reachable: bool
+    uptime: float | None
+    warm: bool
+    drones: int
+    error: str | None
+
+
+class PoolReport(msgspec.Struct, kw_only=True):
+    fresh: bool
+    notice: str | None
+    age: float | None
+    drones: dict[str, int]
+    held: int
+    cores: float
+    allocation: float
+    utilisation: float
+    collectors: list[CollectorReport]
+
+
+class Reporter:
+    def __init__(self, cache: CacheMap, drainer: Drainer) -> None:
+        self._cache = cache
+        self._drainer = drainer
+
+    def machine(self, uuid: str) -> MachineReport:
+        uuid = canonical_id(uuid)
+        verdict = status, rule, drone, evidence_at = self._cache.verdict(uuid)
+        age = None if evidence_at is None else round(time.monotonic() - evidence_at, 3)
+        facts = {"age": format_duration(age or 0)}
+        report = MachineReport(
+            uuid=uuid, status=self._status_name(uuid, verdict), age=age, rule=rule, reason=""
+        )
+        if drone is not None:
+            load, report.collector = drone.load, drone.slots[0].collector
+            jobs = "1 job" if load.jobs == 1 else f"{load.jobs} jobs"
+            facts |= {
+                "collector": report.collector,
+                "state": canonical_id(load.state),
+                "jobs": jobs,
+            }
+            if status is not None:
+                report.allocation, report.utilisation = load.allocation, load.utilisation
+                report.cores, report.jobs = load.cores, load.jobs
+                named = zip(self._cache.settings.ratios, load.ratios, strict=False)
+                report.ratios = {name: ratio for name, ratio in named if ratio is not None}
+        report.reason = _REASONS[rule].format_map(facts)
+        if status is not None and report.status != status.name:
+            report.reason += "; its ad does not show our latest drain or cancel request yet"
+        if rule is Rule.NO_EVIDENCE and not self._cache.snapshot.answering():
+            collectors = self._cache.snapshot.collectors.values()
+            report.reason += "".join(f"; {each.address}: {each.error}" for each in collectors)
+        if uuid in self._drainer.deferred:
+            report.reason += "; a drain is waiting for its chance"
+        return report
+
+    def rows(self) -> list[Row]:
+        snapshot, now, rows = self._cache.snapshot, time.monotonic(), []
+        for uuid in self._cache.known_ids():
+            verdict = snapshot.verdict(uuid, now, self._cache.settings)
+            if verdict.drone is not None:
+                load = verdict.drone.load
+                figures = load.jobs, load.cores, load.allocation, load.utilisation
+                rows.append(Row(uuid, self._status_name(uuid, verdict), load.state, *figures))
+        return rows
+
+    def pool(self) -> PoolReport:
+        snapshot, now = self._cache.snapshot, time.monotonic()
+        expired = now > self._cache.expiry
+        loads = Counter(map(attrgetter("load"), [] if expired else snapshot.listed.values()))
+        counts = dict.fromkeys([*MachineStatus.__members__, UNKNOWN], 0)
+        for load, count in loads.items():
+            counts[load.status.name] += count
+        for uuid in self._drainer.requests.keys() & snapshot.listed.keys() if not expired else ():
+            status = snapshot.listed[uuid].load.status
+            counts[status.name] -= 1
+            counts[self._drainer.corrected(uuid, status).name] += 1
+        held = 0
+        for uuid in snapshot.missing.keys() - snapshot.listed.keys():
+            verdict = snapshot.verdict(uuid, now, self._cache.settings)
+            counts[self._status_name(uuid, verdict)] += 1
+            if verdict.status and verdict.drone:
+                loads[verdict.drone.load] += 1
+                held += 1
+        counts[UNKNOWN] += len(snapshot.listed) if expired else 0
+        collectors = [self._collector(each, now) for each in snapshot.collectors.values()]
+        return PoolReport(
+            fresh=self.is_fresh(),
+            notice=_notice(collectors, held),
+            age=self.age(),
+            drones=counts,
+            held=held,
+            cores=sum(load.cores * count for load, count in loads.items()),
+            allocation=_mean(loads.items(), "allocation"),
+            utilisation=_mean(loads.items(), "utilisation"),
+            collectors=collectors,
+        )
+
+    def age(self) -> float | None:
+        """Seconds since the last query that a collector answered."""
+        replies = (each.last_reply for each in self._cache.snapshot.collectors.values())
+        newest = max((reply.asked_at for reply in replies if reply), default=None)
+        return None if newest is None else round(time.monotonic() - newest, 3)
+
+    def is_fresh(self) -> bool:
+        settings, age = self._cache.settings, self.age()
+        in_time = (math.inf if age is None else age) <= 2 * settings.interval + settings.timeout
+        return in_time and bool(self._cache.snapshot.answering())
+
+    def _status_name(self, uuid: str, verdict: Verdict) -> str:
+        if verdict.status is None:
+            return UNKNOWN
+        return self._drainer.corrected(uuid, verdict.status).name
+
+    def _collector(self, collector: Collector, now: float) -> CollectorReport:
+        reply = collector.reply
+        uptime = None
+        if reply and reply.vitals.started is not None:
+            uptime = round(now - min(collector.born, reply.vitals.at - reply.vitals.uptime))
+        return CollectorReport(
+            address=collector.address,
+            reachable=reply is not None,
+            uptime=uptime,
+            warm=reply is not None and collector.was_warm(self._cache.settings.collector_warmup),
+            drones=len(reply.drones) if reply else 0,
+            error=collector.error,
+        )
+
+
+def _mean(loads: Iterable[tuple[Load, int]], field: str) -> float:
+    return weighted_mean((getattr(load, field), load.cores * count) for load, count in loads) or 0.0
+
+
+def _notice(collectors: list[CollectorReport], held: int) -> str | None:
+    """Why some answers are not straight from a collector, if so."""
+    if not collectors:
+        return "Waiting for the first reply from a collector."
+    lines = [
+        f"Collector {each.address} does not answer: {each.error}".rstrip(".") + "."
+        for each in collectors
+        if not each.reachable
+    ]
+    if held:
+        drones = "1 drone is" if held == 1 else f"{held:,} drones are"
+        lines.insert(0, f"{drones} answered from cache: not listed now, but not confirmed gone.")
+        lines += [
+            f"Collector {each.address} may not have heard from every drone yet."
+            for each in collectors
+            if each.reachable and not each.warm
+        ]
+    return " ".join(lines) or None

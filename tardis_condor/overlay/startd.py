@@ -1,0 +1,149 @@
+"""Commands to the startd behind one slot."""
+
+import asyncio
+import enum
+import re
+from typing import NamedTuple
+
+from tardis_condor.condor import classad
+from tardis_condor.condor.pool_access import DrainReply, PoolAccess, rows
+from tardis_condor.errors import CondorError, DrainDeferred, TardisCondorError
+from tardis_condor.overlay import slot_table
+from tardis_condor.overlay.status import Slot
+
+# A graceful drain evicts a job as soon as its retirement time left is down to its vacate time.
+SPARES_JOBS = (
+    '(State =!= "Claimed" || PartitionableSlot =?= true'
+    " || RetirementTimeRemaining > max({600, MachineMaxVacateTime ?: 600}) + 60)"
+)
+# Anything else might be read as an option or an address, or break the tool's own query.
+_PLAIN_NAME = re.compile(r"\w[\w.-]*@[\w.@-]+", re.ASCII)
+_ADDRESS = re.compile(r"<[!-~]+>")
+# A startd takes 5 s to work out a new job's retirement time, and a master as long to report.
+_SETTLING_TIME = 6
+_SAME_START = 3  # seconds between a master starting a startd and that noting its start
+
+
+class DrainOutcome(enum.StrEnum):
+    DRAINING = "draining"
+    STOPPING = "stopping"
+    ALREADY_DRAINING = "already_draining"
+    GONE = "gone"
+
+
+class Unlisted(CondorError):
+    """The collector no longer has the slot."""
+
+
+class _Ad(NamedTuple):
+    address: str
+    machine: str
+    started: float
+    grants_retirement: bool
+    name_is_shared: bool
+
+
+class Startd:
+    """Goes by name where that is safe: only then does the collector lend its admin capability."""
+
+    def __init__(self, access: PoolAccess, slot: Slot) -> None:
+        self._access = access
+        self._slot = slot
+        self._name = slot.name if _PLAIN_NAME.fullmatch(slot.name) else None
+
+    async def drain(self, *, spare_jobs: bool) -> DrainOutcome:
+        check = f"{self._is_our_drone()} && {SPARES_JOBS}" if spare_jobs else self._is_our_drone()
+        for patient in True, False:
+            outcome = await self._drain_if(check)
+            if not isinstance(outcome, _Ad):
+                return outcome
+            master = await self._master(outcome)
+            if not patient or (master and not outcome.grants_retirement):
+                break
+            await asyncio.sleep(_SETTLING_TIME)
+        try:
+            if master is None:
+                raise CondorError(
+                    "no master ad is clearly its own; put TardisDroneUuid in MASTER_ATTRS"
+                )
+            await self._access.stop_startd_peacefully(master, self._slot.collector)
+        except TardisCondorError as error:
+            raise DrainDeferred(
+                f"a drain would evict its jobs, and a peaceful stop failed ({error})"
+            ) from None
+        return DrainOutcome.STOPPING
+
+    async def _drain_if(self, check: str) -> DrainOutcome | _Ad:
+        """The startd's current ad comes back if the check fails."""
+        reply = None
+        if self._name:
+            reply = await self._access.drain(self._name, self._slot.collector, check)
+            if reply is DrainReply.STARTED:
+                return DrainOutcome.DRAINING
+        ad = await self._locate()
+        if reply in (None, DrainReply.NOT_FOUND) or ad.name_is_shared:
+            reply = await self._access.drain(ad.address, self._slot.collector, check)
+        if reply is DrainReply.STARTED:
+            return DrainOutcome.DRAINING
+        return DrainOutcome.ALREADY_DRAINING if reply is DrainReply.ALREADY_DRAINING else ad
+
+    async def cancel_drain(self) -> None:
+        await self._access.cancel_drain(await self._target(), self._slot.collector)
+
+    async def check_permission(self) -> None:
+        """Ask for a drain on a condition that never holds: only a permitted request gets so far."""
+        await self._access.drain(await self._target(), self._slot.collector, "false")
+
+    async def _target(self) -> str:
+        ad = await self._locate()
+        return self._name if self._name and not ad.name_is_shared else ad.address
+
+    def _is_our_drone(self) -> str:
+        """Another drone may have taken over the name since the snapshot."""
+        if "\\x" in self._slot.drone:  # the id stands for bytes that it does not hold
+            return "true"
+        return f"(!({slot_table.HAS_UUID}) || {classad.equals(slot_table.UUID, self._slot.drone)})"
+
+    async def _locate(self) -> _Ad:
+        columns = [classad.text_of(name) for name in ("Name", "MyAddress", "Machine")]
+        ads = rows(
+            await self._access.query(
+                "slot",
+                self._slot.collector,
+                classad.equals("Name", self._slot.name),
+                [
+                    *columns,
+                    slot_table.ID_COLUMN,
+                    "int(DaemonStartTime)",
+                    "MaxJobRetirementTime > 660",
+                ],
+            )
+        )
+        for name, address_cell, machine, uuid, started, retires in ads:
+            if slot_table.read_id(uuid, name) == self._slot.drone:
+                address = classad.read_text(address_cell) or ""
+                if not _ADDRESS.fullmatch(address):
+                    raise CondorError("its ad has no valid address")
+                start = classad.read_number(started) or 0
+                host = classad.read_text(machine) or ""
+                return _Ad(address, host, start, retires == b"true", len(ads) > 1)
+        raise Unlisted("the collector no longer lists it")
+
+    async def _master(self, ad: _Ad) -> str | None:
+        """A constraint for the startd's own master, as a host may run many pilots and its own."""
+        on_machine = classad.equals("Machine", ad.machine)
+        columns = [classad.text_of("Name"), slot_table.ID_COLUMN, "int(STARTD_StartTime)"]
+        table = await self._access.query("master", self._slot.collector, on_machine, columns)
+        by_uuid, by_start = [], []
+        for name_cell, uuid, started in rows(table):
+            name = classad.read_text(name_cell) or ""
+            if uuid.startswith(b"{"):
+                by_uuid += [name] * (slot_table.read_id(uuid, name_cell) == self._slot.drone)
+            elif abs((classad.read_number(started) or 0) - ad.started) <= _SAME_START:
+                by_start.append(name)
+        startd_name = self._slot.name.partition("@")[2]
+        by_name = [name for name in by_start if name == startd_name or self._slot.drone in name]
+        for candidates in by_uuid, by_name, by_start:
+            if len(candidates) == 1:
+                return f"{on_machine} && {classad.equals('Name', candidates[0])}"
+        return None

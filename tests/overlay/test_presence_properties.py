@@ -1,0 +1,127 @@
+"""The presence rule over hours of simulated restarts, outages and clock jumps."""
+
+import random
+from dataclasses import dataclass, field
+
+import pytest
+
+from tardis_condor.overlay.collector import Collector, Reply, Vitals
+from tardis_condor.overlay.presence import Snapshot, advance
+from tardis_condor.overlay.settings import Settings
+from tardis_condor.overlay.status import Load, MachineStatus, Slot
+
+SETTINGS = Settings()
+UPDATE_INTERVAL, AD_LIFETIME = 300, 900
+IDLE = Load.of(MachineStatus.Available, "Unclaimed/Idle", 0, 1.0, ())
+
+
+@dataclass
+class SimulatedCollector:
+    address: str
+    started: float  # by its own clock
+    offset: float = 1e9
+    down_until: float = 0
+    ticked: float = 1e9
+    ads: dict = field(default_factory=dict)
+    not_yet_reconnected: set = field(default_factory=set)
+
+    def restart(self, now, drones):
+        self.started, self.ads = now + self.offset, {}
+        self.ticked = self.started
+        self.not_yet_reconnected = set(drones)
+
+    def hear(self, uuid, now):
+        if now < self.down_until:
+            return
+        self.ticked = now + self.offset
+        if uuid in self.not_yet_reconnected:  # the first update after a restart is lost
+            self.not_yet_reconnected.remove(uuid)
+        elif uuid != "master":
+            self.ads[uuid] = now + self.offset
+
+    def reply(self, now, rng):
+        self.ads = {u: at for u, at in self.ads.items() if now + self.offset - at < AD_LIFETIME}
+        clock = self.ticked
+        started = int(self.started) + rng.randint(0, 1)
+        vitals = Vitals(at=now, started=started, uptime=max(0, clock - started), clock=int(clock))
+        drones = {
+            uuid: Slot(b'"%s"\t%d' % (uuid.encode(), at), uuid, IDLE, self.address)
+            for uuid, at in self.ads.items()
+        }
+        return Reply(asked_at=now, vitals=vitals, drones=drones)
+
+
+def simulate(seed, settings=SETTINGS):
+    """Yields the time, snapshot, and the live and departed drones; calm for the last 3 hours."""
+    rng = random.Random(seed)
+    collectors = [SimulatedCollector(f"c{n}", 1e9 - 1e5) for n in range(rng.randint(1, 3))]
+    live, departed, snapshot = {}, set(), Snapshot()
+    for now in range(0, 9 * 3600, 60):
+        if now < 6 * 3600:
+            if rng.random() < 0.1:
+                live[f"d{now}"] = now, rng.sample(collectors, rng.randint(1, len(collectors)))
+            if live and rng.random() < 0.07:
+                uuid = rng.choice(sorted(live))
+                departed.add(uuid)
+                for collector in live.pop(uuid)[1]:
+                    if rng.random() < 0.7:  # else it was killed, and its ad has to expire
+                        collector.ads.pop(uuid, None)
+            collector, fault = rng.choice(collectors), rng.random()
+            if fault < 0.01:
+                collector.restart(now - rng.uniform(0, 50), live)
+            elif fault < 0.02:
+                collector.down_until = now + rng.choice([60, 400, 1200, 3000])
+            elif fault < 0.03:
+                collector.offset += rng.choice([-7200, -30, 30, 1000, 86400])
+        for uuid, (since, targets) in live.items():
+            if (now - since) % UPDATE_INTERVAL == 0:
+                for collector in targets:
+                    collector.hear(uuid, now)
+        states = []
+        for collector in collectors:
+            if now % UPDATE_INTERVAL == 0:
+                collector.hear("master", now)
+            known = snapshot.collectors.get(collector.address) or Collector(collector.address)
+            down = now < collector.down_until
+            states.append(
+                known.failed("down") if down else known.answered(collector.reply(now, rng))
+            )
+        snapshot = advance(snapshot, states, now, settings)
+        yield now, snapshot, live, departed
+
+
+def wrongly_gone(seed, settings):
+    seen = set()
+    for now, snapshot, live, _ in simulate(seed, settings):
+        seen |= snapshot.listed.keys()
+        for uuid in seen & live.keys():
+            if snapshot.verdict(uuid, now, settings).status is MachineStatus.NotAvailable:
+                return uuid, now
+    return None
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_no_live_drone_that_was_seen_reads_not_available(seed):
+    assert wrongly_gone(seed, SETTINGS) is None
+
+
+def test_the_simulation_catches_a_rule_without_warmup():
+    assert any(wrongly_gone(seed, Settings(collector_warmup=0)) for seed in range(10))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_once_calm_every_answer_is_right_and_departed_drones_are_forgotten(seed):
+    *_, (now, snapshot, live, departed) = simulate(seed)
+    assert snapshot.listed.keys() == live.keys()
+    assert not snapshot.missing
+    for uuid in departed:
+        assert snapshot.verdict(uuid, now, SETTINGS).status is MachineStatus.NotAvailable
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_no_answer_rests_on_evidence_older_than_max_stale(seed):
+    for now, snapshot, live, departed in simulate(seed):
+        for uuid in [*live, *departed]:
+            verdict = snapshot.verdict(uuid, now, SETTINGS)
+            if verdict.status is MachineStatus.Available:
+                assert now - verdict.evidence_at <= SETTINGS.max_stale
