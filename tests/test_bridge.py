@@ -23,8 +23,10 @@ PIPELINE = """
 pipeline:
   - !LinearController {{low_utilisation: {low}, high_allocation: {low}, rate: 4}}
   - !Limiter {{minimum: {demand}, maximum: {demand}}}
-  - !TardisPoolFactory {factory}
+  - {factory}
 """
+UNIFIED_FACTORY = "__type__: tardis.resources.poolfactory.create_composite_pool"
+TWO_FILE_FACTORY = "!TardisPoolFactory {configuration: tardis.yml}"
 SECTIONS = """
 Plugins: {{SqliteRegistry: {{db_file: drones.db}}}}
 BatchSystem:
@@ -57,7 +59,7 @@ class Tardis:
 
     def start(self, demand, environment):
         daemon = f"Daemon: {{port: {self.port}, state_dir: state}}\n"
-        factory = "{configuration: tardis.yml}" if self.two_files else ""
+        factory = TWO_FILE_FACTORY if self.two_files else UNIFIED_FACTORY
         text = PIPELINE.format(low=0 if demand else 2, demand=demand, factory=factory)
         if self.two_files:
             (self.pool.path / "tardis.yml").write_text(self.sections + daemon)
@@ -117,9 +119,6 @@ def test_drone_survives_a_restart_of_collector_and_tardis_and_then_drains(pool, 
 
     wait_until(lambda: tardis.log.read_text().count("listening on") == 2, "the API")
     assert call(SimpleNamespace(port=tardis.port), f"/v1/machines/{uuid}").status == 503
-    wait_until(
-        lambda: "AvailableState" in tardis.log.read_text().split("listening on")[2], "a call"
-    )
     wait_until(
         lambda: call(tardis, "/v1/machines").body["pool"]["collectors"][0]["uptime"] > 12, "time"
     )

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -55,7 +56,7 @@ class View(NamedTuple):
             by_status = [row for row in rows if row.status.lower() == text]
             rows = by_status or [row for row in rows if text in f"{row.uuid} {row.state}".lower()]
         column = Row._fields.index(self.sort)
-        return sorted(rows, key=lambda row: row[column], reverse=self.descending)
+        return sorted(rows, key=itemgetter(column, 0), reverse=self.descending)
 
 
 class Page:
