@@ -6,7 +6,7 @@ The wanted type decides how a scalar is read, so `010` or `no` stays as typed wh
 import functools
 import types
 import typing
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, TypeVar, overload
@@ -61,6 +61,10 @@ class Entry:
     def is_mapping(self) -> bool:
         return isinstance(self.node, yaml.MappingNode)
 
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.node, yaml.SequenceNode)
+
     def fields(self, allowed: Collection[str] | None = None) -> dict[str, "Entry"]:
         if self.is_empty:
             return {}
@@ -85,7 +89,7 @@ class Entry:
     def items(self) -> list["Entry"]:
         if self.is_empty:
             return []
-        if not isinstance(self.node, yaml.SequenceNode):
+        if not self.is_list:
             self.fail("expected a list")
         return [
             Entry(node, self.source, f"{self.key}[{index}]", _line(node))
@@ -105,7 +109,7 @@ class Entry:
         """The value as YAML types it."""
         if self.is_mapping:
             return {name: entry.plain() for name, entry in self.fields().items()}
-        if isinstance(self.node, yaml.SequenceNode):
+        if self.is_list:
             return [entry.plain() for entry in self.items()]
         try:
             return SafeConstructor().construct_object(self.node)
@@ -129,10 +133,12 @@ class Entry:
             return arguments[-1].read(self)
         if origin in (typing.Union, types.UnionType) and arguments[1:] == (types.NoneType,):
             return None if self.is_empty else self.to(arguments[0])
-        if origin is dict:
+        if origin in (dict, Mapping):
             return {name: entry.to(arguments[1]) for name, entry in self.fields().items()}
-        if origin in (list, tuple):
-            return origin(entry.to(arguments[0]) for entry in self.items())
+        if origin in (list, tuple, Sequence):
+            lone = arguments[0] is str and not (self.is_list or self.is_empty)
+            values = [entry.to(arguments[0]) for entry in ([self] if lone else self.items())]
+            return tuple(values) if origin is tuple else values
         if origin is Literal:
             if (choice := self.text()) not in arguments:
                 self.fail(f"unknown value {choice!r}; {suggest(choice, arguments)}")
@@ -151,7 +157,13 @@ class Entry:
         for name, field in known.items():
             if field.required and name not in given:
                 self.fail(f"{name} is missing")
-        return wanted(**{known[key].name: item.to(known[key].type) for key, item in given.items()})
+        return wanted(**values_for(wanted, given))
+
+
+def values_for(struct: type[msgspec.Struct], given: Mapping[str, Entry]) -> dict[str, Any]:
+    """The arguments of `struct` that are among `given`."""
+    known = _struct_fields(struct)
+    return {known[k].name: entry.to(known[k].type) for k, entry in given.items() if k in known}
 
 
 @functools.cache

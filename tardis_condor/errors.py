@@ -9,6 +9,10 @@ class ConfigError(TardisCondorError):
     """A file or argument that a user wrote is wrong."""
 
 
+class SpecError(ConfigError, ValueError):
+    """A job cannot be submitted as described."""
+
+
 class ExecutorError(TardisCondorError):
     """A command gave no result. Unless this is an `OutcomeUnknown`, it never started."""
 
@@ -43,3 +47,7 @@ class DrainDeferred(DrainError):
 
 class SandboxError(TardisCondorError):
     """A private pool cannot be set up on this machine."""
+
+
+class BatchError(TardisCondorError):
+    """A batch cannot do what was asked."""

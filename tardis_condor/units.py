@@ -1,7 +1,8 @@
-"""Durations, as people write and read them."""
+"""Durations and sizes, as people write and read them."""
 
 import re
 
+KB, MB = 2**10, 2**20
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _NUMBER = r"(?:\d{1,12}(?:\.\d*)?|\.\d+)"
 _TERM = re.compile(rf"({_NUMBER})\s*(ms|sec|s|min|m|h|d)\s*")
@@ -10,14 +11,16 @@ _TERM = re.compile(rf"({_NUMBER})\s*(ms|sec|s|min|m|h|d)\s*")
 def parse_duration(text: str, bare_unit: float | None = None) -> float:
     """Seconds in `text`. A number without a unit counts `bare_unit` seconds, if that is given.
 
-    >>> parse_duration("1h 30m"), parse_duration("2", bare_unit=60)
-    (5400.0, 120.0)
+    >>> parse_duration("1h 30m"), parse_duration("2", bare_unit=60), parse_duration("01:00:05")
+    (5400.0, 120.0, 3605.0)
     """
     cleaned = text.strip().lower()
     if re.fullmatch(_NUMBER, cleaned):
         if bare_unit is None and float(cleaned):
             raise ValueError(f"{cleaned} needs a unit, such as {cleaned}s or {cleaned}m")
         return float(cleaned) * (bare_unit or 0)
+    if clock := re.fullmatch(r"(\d{1,6}):(\d\d):(\d\d)", cleaned):
+        return float(int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]))
     if not cleaned or _TERM.sub("", cleaned):
         raise ValueError(f"{text!r} is not a duration, such as 30s, 5m or 1h")
     return sum(float(number) * _SECONDS[unit] for number, unit in _TERM.findall(cleaned))
@@ -35,3 +38,16 @@ def format_duration(seconds: float) -> str:
             smaller = int(rest // _SECONDS[small])
             return f"{count}{large} {smaller}{small}" if smaller else f"{count}{large}"
     return f"{whole}s"
+
+
+def parse_size(text: str, bare_unit: int) -> int:
+    """Bytes in `text`. As in HTCondor, a kB is 1024 bytes.
+
+    >>> parse_size("1.5 GB", MB) // MB, parse_size("512", MB) // MB, parse_size("2GiB", KB) // MB
+    (1536, 512, 2048)
+    """
+    found = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])(?:i?b)?)?", text.strip().lower())
+    if not found:
+        raise ValueError(f"{text!r} is not a size, such as 512MB or 2GB")
+    unit = KB ** (1 + "kmgt".index(found[2])) if found[2] else bare_unit
+    return round(float(found[1]) * unit)

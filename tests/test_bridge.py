@@ -27,6 +27,7 @@ pipeline:
 """
 UNIFIED_FACTORY = "__type__: tardis.resources.poolfactory.create_composite_pool"
 TWO_FILE_FACTORY = "!TardisPoolFactory {configuration: tardis.yml}"
+RANDOM = "tardis.utilities.simulators.randomgauss.RandomGauss"
 SECTIONS = """
 Plugins: {{SqliteRegistry: {{db_file: drones.db}}}}
 BatchSystem:
@@ -37,8 +38,8 @@ BatchSystem:
 Sites:
   - {{name: Site, adapter: FakeSite, quota: 4, drone_heartbeat_interval: 1}}
 Site:
-  api_response_delay: !RandomGauss {{mu: 0.01, sigma: 0}}
-  resource_boot_time: !RandomGauss {{mu: 0.01, sigma: 0}}
+  api_response_delay: {{__type__: {random}, mu: 0.01, sigma: 0}}
+  resource_boot_time: {{__type__: {random}, mu: 0.01, sigma: 0}}
   MachineTypes: [small]
   MachineTypeConfiguration: {{small: {{}}}}
   MachineMetaData: {{small: {{Cores: 4}}}}
@@ -51,10 +52,12 @@ HURRIED = (
 
 
 class Tardis:
-    def __init__(self, pool, adapter, *, executor="!ShellExecutor", two_files=False, hurried=True):
+    def __init__(
+        self, pool, adapter, *, executor="!TardisShellExecutor", two_files=False, hurried=True
+    ):
         self.pool, self.port, self.two_files = pool, free_port(), two_files
         self.log = pool.path / "tardis.log"
-        self.sections = SECTIONS.format(adapter=adapter, executor=executor)
+        self.sections = SECTIONS.format(adapter=adapter, executor=executor, random=RANDOM)
         self.command = ["-c", HURRIED] if hurried else ["-m", "cobald.daemon"]
 
     def start(self, demand, environment):

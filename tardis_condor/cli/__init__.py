@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from tardis_condor.cli.batch import batch
+from tardis_condor.cli.options import config_option, json_option
 from tardis_condor.errors import TardisCondorError
 
 
@@ -24,25 +26,13 @@ class _Main(click.Group):
             sys.exit(130)
 
 
-config_option = click.option(
-    "-c",
-    "--config",
-    "path",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    default="/etc/tardis-condor/config.yaml",
-    envvar="TARDIS_CONDOR_CONFIG",
-    show_default=True,
-    show_envvar=True,
-    help="The config file.",
-)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
 @click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="tardis-condor")
 def main() -> None:
     """Lend idle capacity to an HTCondor pool."""
+
+
+main.add_command(batch)
 
 
 @main.command()

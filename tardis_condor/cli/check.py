@@ -15,7 +15,7 @@ _COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 
 def run_checks(path: Path, *, offline: bool) -> bool:
     config = load_config(path)
-    config.batch_system.executor()
+    config.adapter()
     tls_context(config.daemon)
     _show(Finding("ok", f"{path} is valid"))
     return offline or asyncio.run(_try_online(config))

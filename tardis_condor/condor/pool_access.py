@@ -4,9 +4,6 @@ import enum
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
-from tardis_condor.errors import CondorError
-from tardis_condor.text import one_line
-
 AdKind = Literal["slot", "collector", "master", "schedd"]
 
 
@@ -41,26 +38,6 @@ class PoolAccess(Protocol):
         """Tell a master to stop its startd once the jobs have ended by themselves."""
 
     async def aclose(self) -> None: ...
-
-
-_DRAIN_REFUSALS = {
-    "error code 10001": DrainReply.ALREADY_DRAINING,
-    "error code 10003": DrainReply.CHECK_FAILED,
-    "Can't find address for startd": DrainReply.NOT_FOUND,
-}
-
-
-def read_drain_refusal(message: str) -> DrainReply:
-    for sign, reply in _DRAIN_REFUSALS.items():
-        if sign in message:
-            return reply
-    if "Failed to start" in message:
-        raise CondorError(
-            "the startd denied the request or cannot be reached; draining needs ADMINISTRATOR access"
-        )
-    if "(null)" in message:
-        raise CondorError("the collector cannot be reached")
-    raise CondorError(one_line(message))
 
 
 def rows(table: bytes) -> list[list[bytes]]:

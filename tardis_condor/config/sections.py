@@ -19,8 +19,6 @@ class BatchSystemSection(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if "pool" in self.options and not self.collectors:
             raise ValueError("options.pool needs a collector, such as cm.example.org:9618")
-        if self.access == "bindings" and self.status_arguments:
-            raise ValueError("with access: bindings, options takes only pool and constraint")
 
     def settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Settings.__struct_fields__}

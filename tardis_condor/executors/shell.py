@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import os
+import shutil
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +25,7 @@ class ShellExecutor:
         try:
             transport, output = await asyncio.get_running_loop().subprocess_exec(
                 _Output,
-                *argv,
+                *(argv if read_only else self._tethered(argv)),
                 stdin=asyncio.subprocess.PIPE if stdin else asyncio.subprocess.DEVNULL,
                 env={**os.environ, **self.environment} if self.environment else None,
                 start_new_session=True,
@@ -53,6 +55,22 @@ class ShellExecutor:
 
     async def aclose(self) -> None:
         pass
+
+    def _tethered(self, argv: Sequence[str]) -> Sequence[str]:
+        if not shutil.which(argv[0], path=self.environment.get("PATH")):
+            raise FileNotFoundError
+        return dying_with_us(argv)
+
+
+def dying_with_us(argv: Sequence[str]) -> Sequence[str]:
+    """Left running after a kill -9, a submit could commit after our successor has looked for it."""
+    return [*_tether(), *argv]
+
+
+@functools.cache
+def _tether() -> list[str]:
+    setpriv = shutil.which("setpriv")
+    return [setpriv, "--pdeathsig", "KILL", "--"] if setpriv else []
 
 
 class _Output(asyncio.SubprocessProtocol):

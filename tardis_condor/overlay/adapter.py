@@ -5,8 +5,8 @@ from time import monotonic
 from types import MappingProxyType
 from typing import Any, Self
 
+from tardis_condor.condor.backends import open_pool
 from tardis_condor.condor.pool_access import PoolAccess
-from tardis_condor.condor.pool_tools import PoolTools
 from tardis_condor.errors import StatusUnknown
 from tardis_condor.executors import Executor, ShellExecutor
 from tardis_condor.overlay.cache import CacheMap
@@ -117,4 +117,4 @@ class HTCondorAdapter:
 
 
 def open_access(executor: Executor, settings: Settings) -> PoolAccess:
-    return PoolTools(executor, settings.timeout, settings.status_arguments)
+    return open_pool(settings.access, executor, settings.timeout, settings.status_arguments)

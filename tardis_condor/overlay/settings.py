@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from tardis_condor.condor.backends import Backend
 from tardis_condor.documents import Duration, duration
 
 DEFAULT_RATIOS = {
@@ -24,7 +25,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     absence_grace: Duration = 120
     max_stale: Duration = 3600
     drain: Literal["safe", "graceful"] = "safe"
-    access: Literal["tools", "bindings"] = "tools"
+    access: Backend = "tools"
 
     @property
     def interval(self) -> float:

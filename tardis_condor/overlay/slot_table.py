@@ -14,7 +14,7 @@ ID_COLUMN = f"{HAS_UUID} ? {classad.evaluated_text_of(UUID)} : {classad.text_of(
 _LOAD_COLUMNS = [
     classad.text_of("State"),
     classad.text_of("Activity"),
-    "int(NumDynamicSlots ?: Cpus < TotalSlotCpus)",
+    "int(NumDynamicSlots ?: (Cpus < TotalSlotCpus))",
     "real(TotalSlotCpus)",
     # In a peaceful stop the slot stays Unclaimed while its jobs retire without a time limit.
     'ExpectedMachineGracefulDrainingCompletion >= 2147483647 && ChildActivity[0] == "Retiring"',

@@ -18,7 +18,7 @@ def adapter(pool, access):
     return adapter_for(pool, access=access)
 
 
-@pytest.fixture(params=["tools"])
+@pytest.fixture(params=["tools", "bindings"])
 def access(request):
     return request.param
 

@@ -1,5 +1,6 @@
 """States, ratios and awkward text, as a real collector reports them."""
 
+import functools
 import sys
 import time
 
@@ -8,14 +9,20 @@ import pytest
 from tardis_condor.sandbox import Pool
 from tardis_condor.sandbox.ads import advertise, slot_ad, withdraw
 from tardis_condor.sandbox.payload import Payload
-from tests.support import adapter_for, eventually, status_of
+from tests import support
+from tests.support import eventually, status_of
 
 CPU = "Real(TotalSlotCpus-Cpus)/TotalSlotCpus"
 
 
 @pytest.fixture(scope="module")
 def pool(module_sandbox):
-    return Pool(module_sandbox).start()
+    return Pool(module_sandbox, daemons=()).start()
+
+
+@pytest.fixture(params=["tools", "bindings"])
+def adapter_for(request):
+    return functools.partial(support.adapter_for, access=request.param)
 
 
 def state(name, activity="Idle", jobs=0):
@@ -44,7 +51,7 @@ def state(name, activity="Idle", jobs=0):
         ([state("Owner"), state("Owner", jobs=2)], "Draining"),
     ],
 )
-async def test_status_table(pool, slots, expected):
+async def test_status_table(pool, adapter_for, slots, expected):
     uuid = f"table{time.monotonic_ns()}"
     advertise(
         pool, [slot_ad(uuid, Name=f'"slot{n}@{uuid}"', **each) for n, each in enumerate(slots)]
@@ -53,7 +60,8 @@ async def test_status_table(pool, slots, expected):
         assert await status_of(adapter, uuid) == expected
 
 
-async def test_real_drone_with_two_slots_is_weighted_by_cores(pool):
+async def test_real_drone_with_two_slots_is_weighted_by_cores(sandbox, adapter_for):
+    pool = Pool(sandbox).start()
     halves = {"SLOT_TYPE_1": "cpus=1, 50%", "SLOT_TYPE_2": "cpus=3, 50%", "NUM_SLOTS_TYPE_2": 1}
     pool.start_drone("pair", knobs=halves | {"SLOT_TYPE_2_PARTITIONABLE": "true"})
     jobs = Payload(pool, cpus=3, memory=1024).wait_until_running()
@@ -64,7 +72,7 @@ async def test_real_drone_with_two_slots_is_weighted_by_cores(pool):
     assert jobs.finish()
 
 
-async def test_missing_busy_slot_keeps_its_drone_from_reading_drained(pool):
+async def test_missing_busy_slot_keeps_its_drone_from_reading_drained(pool, adapter_for):
     empty = slot_ad("half", **state("Drained"))
     busy = slot_ad("half", Name='"slot2@half"', **state("Drained", "Retiring", 1))
     advertise(pool, [empty, busy])
@@ -91,13 +99,13 @@ async def test_missing_busy_slot_keeps_its_drone_from_reading_drained(pool):
         ("Cpus\n / 8.0", [0.25]),
     ],
 )
-async def test_one_odd_ratio_leaves_the_others(pool, ratio, values):
+async def test_one_odd_ratio_leaves_the_others(pool, adapter_for, ratio, values):
     advertise(pool, [slot_ad("ratios", Cpus=2)])
     async with adapter_for(pool, ratios={"odd": ratio, "cpu": CPU}) as adapter:
         assert await adapter.get_resource_ratios("ratios") == [*values, 0.75]
 
 
-async def test_without_any_ratio_both_figures_are_zero(pool):
+async def test_without_any_ratio_both_figures_are_zero(pool, adapter_for):
     advertise(pool, [slot_ad("ratios", Cpus=2)])
     for ratios in {}, {"odd": "Misspelt"}:
         async with adapter_for(pool, ratios=ratios) as adapter:
@@ -118,7 +126,7 @@ async def test_without_any_ratio_both_figures_are_zero(pool):
         ("1234", "1234"),
     ],
 )
-async def test_awkward_text_stays_text(pool, source, uuid):
+async def test_awkward_text_stays_text(pool, adapter_for, source, uuid):
     name = source if source.startswith('"') else f'"{uuid}"'
     advertise(pool, [slot_ad("odd", TardisDroneUuid=source, Name=name, Cpus=4), slot_ad("plain")])
     async with adapter_for(pool) as adapter:
@@ -126,7 +134,7 @@ async def test_awkward_text_stays_text(pool, source, uuid):
         assert await status_of(adapter, "plain") == "Available"
 
 
-async def test_newline_in_a_name_loses_no_drone(pool):
+async def test_newline_in_a_name_loses_no_drone(pool, adapter_for):
     """condor_advertise reads lines, so only the bindings can send one."""
     script = (
         "import classad2, htcondor2, sys\n"
@@ -143,7 +151,7 @@ async def test_newline_in_a_name_loses_no_drone(pool):
 
 
 @pytest.mark.parametrize("uuid", [None, '""'])
-async def test_id_falls_back_to_the_first_label_of_machine(pool, uuid):
+async def test_id_falls_back_to_the_first_label_of_machine(pool, adapter_for, uuid):
     advertise(pool, [slot_ad("node", TardisDroneUuid=uuid, Machine='"node7.example.org"')])
     async with adapter_for(pool) as adapter:
         assert await status_of(adapter, "node7") == "Available"
@@ -152,6 +160,6 @@ async def test_id_falls_back_to_the_first_label_of_machine(pool, uuid):
 async def test_options_narrow_the_query(pool):
     advertise(pool, [slot_ad("in", Group=1), slot_ad("out", Group=2)])
     options = {"pool": pool.address, "constraint": "Group == 1 || false", "expert": None}
-    async with adapter_for(pool, options=options) as adapter:
+    async with support.adapter_for(pool, options=options) as adapter:
         await adapter.refresh()
         assert list(adapter.cache) == ["in"]

@@ -1,0 +1,90 @@
+"""How the jobs of a batch stand."""
+
+import signal
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+import msgspec
+
+from tardis_condor.jobs import JobState, JobStatus
+
+Outcome = Literal["idle", "running", "held", "succeeded", "failed", "cancelled"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+ACTIVE = ("idle", "running")
+
+
+class JobReport(msgspec.Struct, kw_only=True, gc=False):
+    name: str
+    state: Outcome
+    cause: str | None = None
+    id: str | None = None
+    attempt: int = 1
+    exit_code: int | None = None
+    signal: int | None = None
+    hold_code: int | None = None
+    starts: int = 0
+    evictions: int = 0
+
+
+class BatchReport(msgspec.Struct, kw_only=True):
+    counts: dict[Outcome, int]
+    jobs: list[JobReport]
+    join: JobReport | None = None  # once it has been started
+    join_pending: bool = False
+    problem: str | None = None  # why the schedd could not be asked
+
+    @property
+    def everything(self) -> list[JobReport]:
+        return [*self.jobs, *([self.join] if self.join else [])]
+
+    @property
+    def active(self) -> bool:
+        return any(job.state in ACTIVE for job in self.everything)
+
+    @property
+    def failures(self) -> list[JobReport]:
+        """The jobs that will not succeed as things stand."""
+        return [job for job in self.everything if job.state not in (*ACTIVE, "succeeded")]
+
+    @property
+    def succeeded(self) -> bool:
+        return not self.active and not self.failures
+
+
+def report_job(
+    name: str, attempt: int, status: JobStatus, lacking: Sequence[str] | None
+) -> JobReport:
+    state, cause = _judge(status, lacking)
+    return JobReport(
+        name=name,
+        state=state,
+        cause=cause,
+        id=str(status.id),
+        attempt=attempt,
+        exit_code=status.exit_code,
+        signal=status.signal,
+        hold_code=status.hold_code,
+        starts=status.starts,
+        evictions=status.evictions,
+    )
+
+
+def _judge(status: JobStatus, lacking: Sequence[str] | None) -> tuple[Outcome, str | None]:
+    match status.state:
+        case JobState.COMPLETED if status.signal is not None:
+            return "failed", f"killed by signal {status.signal} ({signal.strsignal(status.signal)})"
+        case JobState.COMPLETED if status.exit_code != 0:
+            return "failed", f"exit code {status.exit_code}"
+        case JobState.COMPLETED if lacking is None:
+            return "running", "its outputs are yet to be checked"
+        case JobState.COMPLETED if lacking:
+            return "failed", f"missing output {', '.join(lacking)}"
+        case JobState.COMPLETED:
+            return "succeeded", None
+        case JobState.REMOVED:
+            return "cancelled", status.reason or "removed"
+        case JobState.HELD | JobState.MISSING:
+            return "held", status.reason or "held"
+    looping = f"started {status.starts} times without finishing. {status.reason}".strip()
+    state: Outcome = "running" if status.state is JobState.RUNNING else "idle"
+    return state, looping if status.restart_loop else None

@@ -1,0 +1,131 @@
+"""What the `batch` commands do and print."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import click
+import msgspec
+
+from tardis_condor.batch import Batch, BatchReport, submit_file
+from tardis_condor.batch.from_file import dry_run
+from tardis_condor.cli.table import table
+from tardis_condor.errors import BatchError, TardisCondorError
+from tardis_condor.jobs import Cancellation
+from tardis_condor.text import printable
+
+T = TypeVar("T")
+
+JOBS_FAILED, UNFINISHED = 1, 3
+
+
+def submit(file: Path, run: Path, *, dry: bool) -> None:
+    async def work() -> str:
+        if dry:
+            return f"Wrote {await dry_run(file, run)}; nothing was submitted"
+        async with await submit_file(file, run) as batch:
+            return f"Submitted {_jobs(batch.size)}. Next: tardis-condor batch wait {run}"
+
+    was_batch = (run / "batch.json").exists()
+    try:
+        click.echo(asyncio.run(work()))
+    except TardisCondorError as error:
+        if was_batch or not (run / "batch.json").exists():
+            raise
+        raise BatchError(f"{error}; 'batch wait {run}' submits the jobs that are missing") from None
+
+
+def status(run: Path, *, as_json: bool) -> None:
+    report = _with_batch(run, Batch.status)
+    if as_json:
+        click.echo(msgspec.json.encode(report))
+        return
+    rows = [[job.name, job.state, job.id or "", job.cause or ""] for job in report.everything]
+    click.echo(
+        "\n".join([*table(["NAME", "STATE", "ID", "CAUSE"], rows, "<<<<"), "", _summary(report)])
+    )
+
+
+def wait(run: Path, timeout: float | None, *, join: bool, cancel: bool) -> int:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    text = TextColumn("{task.description}", markup=False)
+    console = Console(stderr=True)
+    bar = Progress(
+        BarColumn(),
+        TimeElapsedColumn(),
+        text,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    task = bar.add_task("")
+
+    def show(report: BatchReport) -> None:
+        done = len(report.jobs) - report.counts["idle"] - report.counts["running"]
+        bar.update(task, total=len(report.jobs), completed=done, description=_summary(report))
+
+    try:
+        with bar:
+            report = _with_batch(run, lambda batch: batch.wait(timeout, join=join, on_change=show))
+    except KeyboardInterrupt:
+        if cancel:
+            cancel_jobs(run, None)
+        else:
+            click.echo(f"The jobs run on. To stop them: tardis-condor batch cancel {run}", err=True)
+        raise
+    return _conclude(run, report)
+
+
+def collect(run: Path, *, tidy: bool) -> int:
+    return _conclude(run, _with_batch(run, lambda batch: batch.collect(tidy=tidy)))
+
+
+def retry(run: Path, *, cancelled: bool) -> None:
+    names = _with_batch(run, lambda batch: batch.retry(cancelled=cancelled))
+    click.echo(f"Submitted {_jobs(len(names))} again" if names else "No job has failed")
+
+
+def cancel_jobs(run: Path, names: Sequence[str] | None) -> int:
+    results = _with_batch(run, lambda batch: batch.cancel(names))
+    for name, result in results.items():
+        if result is Cancellation.FAILED:
+            click.echo(f"{name}: the schedd did not remove it", err=True)
+    counts = Counter(result.replace("_", " ") for result in results.values())
+    click.echo(", ".join(f"{count:,} {result}" for result, count in counts.items()))
+    return JOBS_FAILED if Cancellation.FAILED in results.values() else 0
+
+
+def _with_batch(run: Path, action: Callable[[Batch], Awaitable[T]]) -> T:
+    async def work() -> T:
+        async with Batch.open(run) as batch:
+            return await action(batch)
+
+    return asyncio.run(work())
+
+
+def _conclude(run: Path, report: BatchReport) -> int:
+    for job in report.failures:
+        stderr = run / "stderr" / job.name
+        pointer = f" (see {stderr})" if stderr.exists() and stderr.stat().st_size else ""
+        click.echo(printable(f"{job.name}: {job.state}: {job.cause}{pointer}"), err=True)
+    click.echo(_summary(report))
+    if report.active:
+        click.echo("Not finished; the jobs run on", err=True)
+    return JOBS_FAILED if report.failures else UNFINISHED if report.active else 0
+
+
+def _summary(report: BatchReport) -> str:
+    parts = [", ".join(f"{count:,} {state}" for state, count in report.counts.items() if count)]
+    if report.join or report.join_pending:
+        parts.append(f"join {report.join.state if report.join else 'not started'}")
+    if report.problem:
+        parts.append(f"the schedd cannot be asked: {report.problem}")
+    return "; ".join(parts)
+
+
+def _jobs(count: int) -> str:
+    return "1 job" if count == 1 else f"{count:,} jobs"

@@ -1,0 +1,48 @@
+"""Running HTCondor's command-line tools."""
+
+from tardis_condor.errors import BadExpression, CondorError
+from tardis_condor.executors import Executor, Result
+from tardis_condor.text import one_line
+
+_SYNTAX_COMPLAINTS = ("parse error of", "parse error in constraint")
+
+
+class Tools:
+    def __init__(self, executor: Executor, timeout: float) -> None:
+        self._executor = executor
+        self._timeout = timeout
+
+    async def aclose(self) -> None:
+        await self._executor.aclose()
+
+    async def _run(self, *argv: str, stdin: bytes = b"", read_only: bool = False) -> Result:
+        return await self._executor.run(
+            argv, timeout=self._timeout, stdin=stdin, read_only=read_only
+        )
+
+    async def _output(self, *argv: str, stdin: bytes = b"", read_only: bool = False) -> bytes:
+        result = await self._run(*argv, stdin=stdin, read_only=read_only)
+        if result.exit_code:
+            # What follows "Extra Info" is a page of general advice.
+            complaint = one_line(result.stderr.partition(b"Extra Info")[0] or result.stdout)
+            is_syntax = any(sign in complaint.lower() for sign in _SYNTAX_COMPLAINTS)
+            raise (BadExpression if is_syntax else CondorError)(complaint or f"{argv[0]} failed")
+        return result.stdout
+
+    async def _table(self, *argv: str) -> bytes:
+        return _without_noise(await self._output(*argv, read_only=True))
+
+
+def _without_noise(output: bytes) -> bytes:
+    r"""Cut the lines before and after a table, such as what a site's wrapper script prints.
+
+    >>> _without_noise(b"hello\na\tb\nc\td\nbye\n"), _without_noise(b"hello\n")
+    (b'a\tb\nc\td\n', b'')
+    """
+    first, last = output.find(b"\t"), output.rfind(b"\t")
+    if first < 0:
+        return b""
+    end = output.find(b"\n", last)
+    if end < 0:
+        raise CondorError("the reply was cut short")
+    return output[output.rfind(b"\n", 0, first) + 1 : end + 1]

@@ -1,0 +1,203 @@
+"""A schedd, and the jobs in it that carry a tag."""
+
+import asyncio
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
+
+from tardis_condor.backoff import backoff
+from tardis_condor.condor import classad
+from tardis_condor.condor.backends import Backend, open_schedd
+from tardis_condor.condor.pool_access import rows
+from tardis_condor.condor.schedd_access import Target
+from tardis_condor.condor.submit_language import Commands, describe_cluster, string
+from tardis_condor.errors import CondorError, OutcomeUnknown, TardisCondorError
+from tardis_condor.executors import Executor, ShellExecutor
+from tardis_condor.executors.files import files_of
+from tardis_condor.jobs.state import AD_COLUMNS, KEY, JobAd, JobId, read_ad
+
+TAG = "TardisCondorTag"
+KEY_MACRO = "tardis_condor_key"  # a preamble may use it
+CLUSTER_SIZE = 1000
+_IDS_PER_CONSTRAINT = 2000
+_ATTEMPTS = 5
+_TOO_MANY = re.compile("MAX_JOBS_PER_SUBMISSION|Schedd says -4")  # tools | bindings
+_CLOCK_SLACK = 86_400  # between our clock and the schedd's
+_PER_CLUSTER = ("universe", "executable", "container_image", "accounting_group", "initialdir")
+
+
+class Tag(NamedTuple):
+    """Marks a set of jobs, none of them submitted before the Unix time `since`."""
+
+    name: str
+    since: float
+
+    @property
+    def constraint(self) -> str:
+        return classad.equals(TAG, self.name)
+
+
+class Schedd:
+    """The local schedd of the executor's machine, or the one called `name` in `pool`.
+
+    `spool` is for a schedd that cannot see that machine's files. `known_as` makes sure that it is the
+    schedd of an earlier process. The executor is closed with it.
+    """
+
+    def __init__(
+        self,
+        executor: Executor | None = None,
+        *,
+        name: str | None = None,
+        pool: str | None = None,
+        spool: bool = False,
+        access: Backend = "tools",
+        timeout: float = 60,
+        submit_options: Sequence[str] = (),
+        known_as: str | None = None,
+    ) -> None:
+        executor = executor or ShellExecutor()
+        self.target, self.backend, self.timeout = Target(name, pool, spool), access, timeout
+        self.access = open_schedd(access, executor, timeout, self.target, submit_options)
+        self.files = files_of(executor, timeout)
+        self._name: str | None = None
+        self._known_as = known_as
+        self._cluster_size = CLUSTER_SIZE
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self.access.aclose()
+
+    async def name(self) -> str:
+        self._name = self._name or await self.access.name()
+        if self._known_as not in (None, self._name):
+            raise CondorError(f"the jobs are in schedd {self._known_as}, but here is {self._name}")
+        return self._name
+
+    async def submit(
+        self, tag: Tag, jobs: Mapping[str, Commands], preamble: str = ""
+    ) -> dict[str, JobId]:
+        """Submit each job once. Record tag and keys first: after an error, `find` tells which exist."""
+        name = await self.name()
+        ids: dict[str, JobId] = {}
+        for keys in _alike(jobs):
+            failures = 0
+            while keys:
+                chunk = keys[: self._cluster_size]
+                description = describe(tag, {key: jobs[key] for key in chunk}, preamble)
+                try:
+                    numbers = await self.access.submit(description)
+                    if len(numbers) != len(chunk):
+                        raise OutcomeUnknown("the schedd did not confirm every job")
+                    ids |= {key: JobId(name, *n) for key, n in zip(chunk, numbers, strict=True)}
+                except (CondorError, OutcomeUnknown) as error:
+                    if _TOO_MANY.search(str(error)) and len(chunk) > 1:
+                        self._cluster_size = len(chunk) // 2
+                        continue
+                    failures += 1
+                    ids |= await self._survivors(tag, chunk, error, last=failures == _ATTEMPTS)
+                keys = [key for key in keys if key not in ids]
+        return ids
+
+    async def _survivors(
+        self, tag: Tag, keys: Sequence[str], error: TardisCondorError, *, last: bool
+    ) -> dict[str, JobId]:
+        """Which jobs a failed submit left behind. Raises unless it is right to go on."""
+        refused = isinstance(error, CondorError)
+        for attempt in range(1 if refused else _ATTEMPTS):
+            await asyncio.sleep(backoff(attempt, first=1, longest=10))
+            try:
+                found = await self.find(tag, keys)
+            except TardisCondorError:
+                continue
+            if len(found) == len(keys) or not (refused or last):
+                return found
+            break
+        raise error
+
+    async def find(self, tag: Tag, keys: Iterable[str]) -> dict[str, JobId]:
+        """Those of `keys` that were ever submitted. Half-spooled jobs are removed and left out."""
+        wanted = set(keys)
+        ads = [ad for ad in await self.queue(tag) if ad.key in wanted]
+        if unspooled := [ad.status.id for ad in ads if ad.awaits_input and not ad.status.ended]:
+            await self.remove(tag, unspooled)
+        if wanted - {ad.key for ad in ads if not ad.awaits_input}:
+            ads += await self.history(tag)  # after the queue, since jobs move from there to here
+        return {ad.key: ad.status.id for ad in ads if ad.key in wanted and not ad.awaits_input}
+
+    async def queue(self, tag: Tag) -> list[JobAd]:
+        return await self._ads(await self.access.queue(tag.constraint, AD_COLUMNS))
+
+    async def history(self, tag: Tag, ids: Sequence[JobId] | None = None) -> list[JobAd]:
+        """Given a few `ids`, the search ends as soon as they are found."""
+        constraint, limit = tag.constraint, None
+        if ids and len(ids) <= _IDS_PER_CONSTRAINT:
+            constraint, limit = f"{constraint} && {among(ids)}", len(ids)
+        until = f"EnteredCurrentStatus < {int(tag.since - _CLOCK_SLACK)}"
+        table = await self.access.history(constraint, AD_COLUMNS, until=until, limit=limit)
+        return await self._ads(table)
+
+    async def remove(self, tag: Tag, ids: Sequence[JobId]) -> None:
+        for constraint in _constraints(tag, ids):
+            await self.access.remove(constraint)
+
+    async def fetch_output(self, tag: Tag, ids: Sequence[JobId]) -> None:
+        for constraint in _constraints(tag, ids):
+            await self.access.fetch_output(constraint)
+
+    async def _ads(self, table: bytes) -> list[JobAd]:
+        name = await self.name()
+        return [read_ad(name, cells) for cells in rows(table)]
+
+
+def describe(tag: Tag, jobs: Mapping[str, Commands], preamble: str = "") -> str:
+    marks = {
+        f"My.{TAG}": string(tag.name),
+        f"My.{KEY}": f'"$({KEY_MACRO})"',
+        "submit_event_notes": note(tag, f"$({KEY_MACRO})"),
+    }
+    return describe_cluster(
+        [{KEY_MACRO: key, **job, **marks} for key, job in jobs.items()], preamble
+    )
+
+
+def note(tag: Tag, key: str) -> str:
+    """What a job's submit event says."""
+    return f"{tag.name} {key}"
+
+
+def descriptions(tag: Tag, jobs: Mapping[str, Commands]) -> Iterator[str]:
+    """What `Schedd.submit` would send."""
+    for keys in _alike(jobs):
+        for start in range(0, len(keys), CLUSTER_SIZE):
+            yield describe(tag, {key: jobs[key] for key in keys[start : start + CLUSTER_SIZE]})
+
+
+def _alike(jobs: Mapping[str, Commands]) -> Iterable[list[str]]:
+    """The keys, grouped by what has to be the same within a cluster."""
+    groups: dict[tuple[str | None, ...], list[str]] = {}
+    for key, job in jobs.items():
+        groups.setdefault((*job, *map(job.get, _PER_CLUSTER)), []).append(key)
+    return groups.values()
+
+
+def among(ids: Iterable[JobId]) -> str:
+    """
+    >>> print(among([JobId("s", 7, 0), JobId("s", 7, 2), JobId("s", 8, 0)]))
+    member(ClusterId * 1000000 + ProcId, {7000000,7000002,8000000})
+    """
+    numbers = ",".join(str(each.cluster * 10**6 + each.proc) for each in ids)
+    return f"member(ClusterId * 1000000 + ProcId, {{{numbers}}})"
+
+
+def _constraints(tag: Tag, ids: Sequence[JobId]) -> Iterator[str]:
+    """The tag guards against ids that now belong to somebody else."""
+    remaining = iter(ids)
+    while chunk := list(itertools.islice(remaining, _IDS_PER_CONSTRAINT)):
+        yield f"{tag.constraint} && {among(chunk)}"

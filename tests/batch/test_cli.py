@@ -1,0 +1,140 @@
+import json
+import signal
+
+import pytest
+
+from tardis_condor.sandbox import wait_until
+from tardis_condor.sandbox.sshd import SSHServer
+
+SUM = """
+command: echo {index} > part{index}; echo "{index} of {count} ${X}"
+environment: {X: 010}
+request_memory: 64MB
+outputs: ["part{index}"]
+join: cat part* | awk '{s += $1} END {print s}' >> total
+"""
+IDLE = "count: 2\ncommand: 'true'\nrequirements: 'false'\n"
+
+
+def test_two_hundred_jobs_and_one_join_for_two_waiters(batch):
+    assert "Submitted 200 jobs" in batch.submit(SUM + "count: 200")
+    for waiter in [batch.start("wait", "run"), batch.start("wait", "run")]:
+        assert waiter.communicate()[0] == "200 succeeded; join succeeded\n"
+    batch("collect", "run")
+    assert (batch.folder / "total").read_text() == "19900\n"
+    assert (batch.run / "stdout/7").read_text() == "7 of 200 010\n"
+    assert batch.run.stat().st_mode & 0o777 == 0o700
+    counts = {"idle": 0, "running": 0, "held": 0, "succeeded": 200, "failed": 0, "cancelled": 0}
+    assert batch.status()["counts"] == counts
+
+
+def test_through_ssh_with_a_postponed_join(batch, pool):
+    server = SSHServer(pool.sandbox, pool.environment).start()
+    batch.environment["CONDOR_CONFIG"] = "/dev/null"
+    batch.submit(f"{SUM}count: 20\nexecutor: !SSHExecutor {json.dumps(server.parameters)}")
+    assert batch("wait", "run", "--no-join") == "20 succeeded; join not started\n"
+    assert (batch.run / "stdout/7").read_text() == "7 of 20 010\n"
+    assert not (server.home / "total").exists()
+    batch("collect", "run", "--tidy")
+    assert (server.home / "total").read_text() == "190\n"
+    assert [path.name for path in (batch.run / "stdout").iterdir()] == ["join"]
+
+
+def test_failures_keep_their_files_and_only_they_are_retried(batch):
+    batch.submit("""
+        environment: {SHARED: yes}
+        join: echo joined >> log
+        jobs:
+          - {name: fine, command: "echo $SHARED $OWN {index} >> log", environment: {OWN: no}}
+          - {name: exits, command: "echo oops >&2; test -e fixed"}
+          - {name: lazy, command: "test ! -e fixed || touch result", outputs: result}
+          - {name: slow, command: "test -e fixed || sleep 600", wall_time: 2s}
+    """)
+    output = batch("wait", "run", code=1)
+    for cause in "exits: failed: exit code 1", "lazy: failed: missing output result", "slow: held":
+        assert cause in output
+    assert "join not started" in batch("collect", "run", "--tidy", code=1)
+    (batch.folder / "fixed").touch()
+    assert "3 jobs" in batch("retry", "run")
+    assert (batch.run / "attempts/1/stderr/exits").read_text() == "oops\n"
+    batch("wait", "run")
+    assert (batch.folder / "log").read_text() == "yes no {index}\njoined\n"
+    assert "No job has failed" in batch("retry", "run")
+
+
+@pytest.mark.parametrize("cancel", [False, True])
+def test_interrupt_cancels_only_if_asked(batch, cancel):
+    batch.submit(IDLE)
+    state = batch.run / "state.json"
+    written = state.stat().st_mtime_ns
+    waiter = batch.start("wait", "run", *["--cancel-on-interrupt"] * cancel)
+    wait_until(lambda: state.stat().st_mtime_ns != written, "the wait to begin")
+    waiter.send_signal(signal.SIGINT)
+    assert "Traceback" not in waiter.communicate()[0]
+    assert waiter.returncode == 130
+    assert set(batch.states().values()) == {"cancelled" if cancel else "idle"}
+
+
+def test_timeout_and_cancel(batch):
+    batch.submit(IDLE)
+    assert "Not finished" in batch("wait", "run", "--timeout", "0.5", code=3)
+    assert "no job 'x'" in batch("cancel", "run", "x", code=1)
+    assert batch("cancel", "run", "0") == "1 cancelled\n"
+    assert batch.states() == {"0": "cancelled", "1": "idle"}
+    assert batch("cancel", "run") == "1 already ended, 1 cancelled\n"
+    assert "2 jobs" in batch("retry", "run", "--cancelled")
+
+
+def test_submit_killed_at_any_point_is_completed_by_wait(batch, pool):
+    (batch.folder / "batch.yaml").write_text("count: 1100\ncommand: 'true'\nrequirements: 'false'")
+    submitter = batch.start("submit", "batch.yaml", "--dir", "run")
+    log = batch.run / "events.log"
+    while not (log.exists() and log.stat().st_size) and submitter.poll() is None:
+        pass
+    submitter.kill()
+    submitter.communicate()
+    batch("wait", "run", "--timeout", "0", code=3)
+    tag = json.loads((batch.run / "batch.json").read_text())["tag"][0]
+    keys = pool.run(
+        "condor_q", "-constraint", f'TardisCondorTag == "{tag}"', "-af", "TardisCondorKey"
+    )
+    assert sorted(map(int, keys.split())) == list(range(1100))
+    assert batch("cancel", "run") == "1,100 cancelled\n"
+
+
+def test_dry_run_submits_nothing(batch, pool):
+    batch.submit("count: 2\ncommand: echo {index}\nbatch_name: dry", "--dry-run")
+    assert "queue 2" in (batch.run / "dry-run.sub").read_text()
+    assert not pool.run("condor_q", "-constraint", 'JobBatchName == "dry"', "-af", "ProcId")
+    batch.submit(IDLE)
+    assert "needs a new folder" in batch.submit(IDLE, code=1)
+    assert batch.status()["counts"]["idle"] == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("command: x", "either count or jobs"),
+        ("count: 1", "command is missing"),
+        ("count: 0\ncommand: x", "count: expected int >= 1"),
+        ("count: 1\ncomand: x", ":2: comand: unknown key; did you mean command?"),
+        ("count: 1\ncommand: [echo, {index}]", "quote it"),
+        ("count: 1\ncommand: x\nrequest_memory: 2GB\nmax_memory: 1GB", "over the limit"),
+        ("count: 1\ncommand: x\njoin: {command: y, request_cpus: 0}", "job join: request_cpus"),
+        ("command: x\njobs: [{name: a}, {name: a}]", "another job is called a"),
+        ("command: x\njobs: [{name: ../a}]", "a name is"),
+        ("command: x\njobs: []", "1 to 100,000 jobs"),
+    ],
+)
+def test_bad_file_gets_one_line_and_leaves_nothing(batch, text, message):
+    (line,) = batch.submit(text, code=1).splitlines()
+    assert "batch.yaml" in line
+    assert message in line
+    assert not batch.run.exists()
+
+
+def test_folder_of_a_newer_format_is_refused(batch):
+    batch.submit(IDLE)
+    manifest = batch.run / "batch.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    assert "upgrade tardis-condor" in batch("status", "run", code=1)

@@ -1,0 +1,79 @@
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import parsl.providers
+import pytest
+from parsl.jobs.states import JobState
+
+from tardis_condor.parsl import CondorProvider
+from tardis_condor.sandbox import Pool, wait_until
+
+WORKFLOW = """
+import os, sys, parsl
+from parsl.executors import HighThroughputExecutor
+from tardis_condor.parsl import CondorProvider
+
+@parsl.python_app
+def add(a, b):
+    import os
+    return a + b + int(os.environ["OFFSET"]) + int(os.environ["PARSL_CORES"])
+
+if __name__ == "__main__":
+    provider = CondorProvider(
+        cores_per_slot=1, mem_per_slot=0.5, environment={"OFFSET": 9}, project="test",
+        worker_init=f"export PATH={os.path.dirname(sys.executable)}:/usr/bin:/bin",
+    )
+    executor = HighThroughputExecutor(provider=provider, address="127.0.0.1", max_workers_per_node=1)
+    with parsl.load(parsl.Config(executors=[executor], strategy_period=1)):
+        print("result", add(add(1, 2), add(3, 4)).result())
+"""
+
+
+@pytest.fixture(scope="module")
+def pool(module_sandbox):
+    pool = Pool(module_sandbox, knobs={"PERIODIC_EXPR_INTERVAL": 1}).start()
+    pool.start_drone("worker", cpus=8)
+    return pool
+
+
+def test_takes_the_arguments_of_parsl_own_provider():
+    theirs = list(inspect.signature(parsl.providers.CondorProvider).parameters)
+    assert list(inspect.signature(CondorProvider).parameters)[: len(theirs)] == theirs
+
+
+def test_real_workflow(pool, tmp_path):
+    (tmp_path / "workflow.py").write_text(WORKFLOW)
+    path = f"{Path(sys.executable).parent}:{pool.environment['PATH']}"
+    done = subprocess.run(
+        [sys.executable, "workflow.py"],
+        cwd=tmp_path,
+        env=pool.environment | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.stdout, done.returncode) == ("result 40\n", 0), done.stderr
+    wait_until(lambda: not pool.run("condor_q", "-af", "ProcId"), "the block to be cancelled")
+
+
+@pytest.mark.parametrize("access", ["tools", "bindings"])
+def test_true_states(pool, tmp_path, monkeypatch, access):
+    monkeypatch.chdir(tmp_path)
+    expected = {
+        JobState.COMPLETED: ("true", {}),
+        JobState.FAILED: ("exit 1", {}),
+        JobState.TIMEOUT: ("sleep 600", {"walltime": "00:00:01"}),
+        JobState.HELD: ("true", {"scheduler_options": "hold = true"}),
+        JobState.PENDING: ("true", {"requirements": "false"}),
+        JobState.RUNNING: ("sleep 600", {}),
+    }
+    blocks = {}
+    for state, (command, options) in expected.items():
+        provider = CondorProvider(executor=pool.executor(), access=access, **options)
+        blocks[state] = provider, provider.submit(command, 1)
+    for state, (provider, job) in blocks.items():
+        wait_until(lambda p=provider, j=job, s=state: p.status([j])[0].state == s, str(state))
+        ended = provider.status([job])[0].terminal
+        assert provider.cancel([job, "unknown"]) == [True, False]
+        assert provider.status([job])[0].state == (state if ended else JobState.CANCELLED)
