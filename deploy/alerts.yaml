@@ -29,3 +29,13 @@ groups:
         expr: increase(tardis_condor_drains_total{outcome="failed"}[30m]) > 2
         labels: {severity: warning}
         annotations: {summary: Drains fail. Run tardis-condor check.}
+      - alert: TardisCondorSiteDown
+        expr: tardis_condor_site_up == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The schedd of site {{ $labels.site }} does not answer."}
+      - alert: TardisCondorPilotsFailing
+        expr: tardis_condor_breaker_open == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Pilots keep failing at site {{ $labels.site }}."}

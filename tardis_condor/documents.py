@@ -4,6 +4,8 @@ The wanted type decides how a scalar is read, so `010` or `no` stays as typed wh
 """
 
 import functools
+import io
+import os
 import types
 import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -25,6 +27,11 @@ T = TypeVar("T")
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 2_000_000
+_SYNTAX_HINTS = {
+    b"\t": "; indent with spaces, not tabs",
+    b"\xc2\xa0": "; there is a no-break space here",
+    b"```": "; remove the Markdown fence",
+}
 _STANDARD_TAG = "tag:yaml.org,2002:"
 
 
@@ -105,6 +112,10 @@ class Entry:
             self.fail("quote a value that starts with !")
         return str(self.node.value)
 
+    def outline(self) -> str:
+        """The same for two values that are written the same, tags included."""
+        return repr(self.node)
+
     def plain(self) -> Any:
         """The value as YAML types it."""
         if self.is_mapping:
@@ -113,7 +124,7 @@ class Entry:
             return [entry.plain() for entry in self.items()]
         try:
             return SafeConstructor().construct_object(self.node)
-        except (yaml.YAMLError, ValueError):
+        except (yaml.YAMLError, ValueError, LookupError, AttributeError):
             self.fail("cannot be read as a plain value; quote it")
 
     @overload
@@ -146,7 +157,7 @@ class Entry:
         if wanted is str:
             return self.text()
         if wanted is Path:
-            return Path(self.text()).expanduser()
+            return Path(os.path.expanduser(self.text()))
         if isinstance(wanted, type) and issubclass(wanted, msgspec.Struct):
             return self._struct(wanted)
         return msgspec.convert(self.plain(), wanted, strict=False)
@@ -201,6 +212,14 @@ def read_bytes(path: Path) -> bytes:
     return content
 
 
+def read_text(path: Path) -> str:
+    """A user's text file, without a byte order mark and with plain line ends."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path}: save the file as UTF-8 text") from None
+
+
 def read_document(path: Path) -> Entry:
     content = read_bytes(path)
     try:
@@ -209,8 +228,10 @@ def read_document(path: Path) -> Entry:
     except yaml.MarkedYAMLError as error:
         # The library's own message quotes the line, which may hold a secret.
         mark = error.problem_mark
-        in_indent = mark and content.splitlines()[mark.line :][:1]
-        hint = "; indent with spaces, not tabs" if in_indent and b"\t" in in_indent[0] else ""
+        nearby = (
+            b"\n".join(content.splitlines()[max(0, mark.line - 1) : mark.line + 1]) if mark else b""
+        )
+        hint = next((text for sign, text in _SYNTAX_HINTS.items() if sign in nearby), "")
         problem = " ".join(filter(None, [error.context, error.problem]))
         raise ConfigError(f"{path}:{mark.line + 1 if mark else 1}: {problem}{hint}") from None
     except yaml.reader.ReaderError as error:

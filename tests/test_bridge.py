@@ -4,6 +4,7 @@ import re
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -127,8 +128,13 @@ def test_drone_survives_a_restart_of_collector_and_tardis_and_then_drains(pool, 
     )
     assert tardis.drones() == {uuid: "AvailableState"}
     drone.daemon("startd").resume()
-    pool.run("condor_reconfig", "-name", f"{uuid}@localhost")
-    wait_until(lambda: call(tardis, f"/v1/machines/{uuid}").status == 200, "the drone's ad")
+
+    def listed_again():
+        pool.run("condor_reconfig", "-name", f"{uuid}@localhost", check=False)
+        time.sleep(2)  # another reconfig would put off the update that this one brings
+        return call(tardis, f"/v1/machines/{uuid}").status == 200
+
+    wait_until(listed_again, "the drone's ad")
 
     tardis.stop()
     tardis.start(0, environment)

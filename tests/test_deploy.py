@@ -2,8 +2,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from tardis_condor.sandbox import Pool
-from tardis_condor.sandbox.service import Daemon
+from tardis_condor.sandbox.service import Daemon, site_sections
 from tests.daemon.http import call
 from tests.tools import program
 
@@ -26,9 +25,9 @@ def test_unit_is_hardened():
     assert "Unknown key" not in report
 
 
-def test_alert_rules_are_valid_and_use_metrics_that_exist(sandbox):
+def test_alert_rules_are_valid_and_use_metrics_that_exist(pool):
     run("promtool", "prometheus", "check", "rules", DEPLOY / "alerts.yaml")
-    daemon = Daemon(Pool(sandbox, daemons=()).start()).start()
+    daemon = Daemon(pool, **site_sections(pool, quota=0)).start()
     exposed = call(daemon, "/metrics").body
     run("promtool", "prometheus", "check", "metrics", stdin=exposed)
     used = set(re.findall(r"tardis_condor_\w+", (DEPLOY / "alerts.yaml").read_text()))

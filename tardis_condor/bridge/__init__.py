@@ -1,4 +1,4 @@
-"""Makes `adapter: TardisCondor` work in an unmodified TARDIS.
+"""Makes `adapter: TardisCondor` work in an unmodified TARDIS, and our pool in plain COBalD.
 
 COBalD imports this module when it scans for plugins, so it has to stay light and must not need
 TARDIS. TARDIS finds an adapter by a module name inside its own package, which we supply.
@@ -31,3 +31,17 @@ class _AdapterModule(types.ModuleType):
 
 
 sys.modules.setdefault(_TARDIS_MODULE, _AdapterModule(_TARDIS_MODULE))
+
+
+def pool(configuration: str) -> object:
+    """`!TardisCondorPool`."""
+    from tardis_condor.bridge.cobald_pool import ServicePool
+
+    return ServicePool(configuration)
+
+
+def controller() -> object:
+    """`!TardisCondorController`."""
+    from tardis_condor.drones.controller import IdleJobController
+
+    return IdleJobController.s()

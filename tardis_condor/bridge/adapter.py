@@ -14,11 +14,11 @@ from tardis.utilities.attributedict import AttributeDict
 from tardis_condor.bridge import top_level_sections
 from tardis_condor.bridge.executors import executor_for
 from tardis_condor.config import BatchSystemSection, DaemonSection
-from tardis_condor.config.load import drone_prefix
 from tardis_condor.daemon.server import serving
 from tardis_condor.daemon.state import StateDir
 from tardis_condor.daemon.subject import Subject
 from tardis_condor.documents import document_from
+from tardis_condor.drones.settings import drone_prefix
 from tardis_condor.errors import DrainError, StatusUnknown, TardisCondorError
 from tardis_condor.overlay.adapter import HTCondorAdapter
 

@@ -38,13 +38,14 @@ main.add_command(batch)
 @main.command()
 @config_option
 @click.option("-v", "--verbose", is_flag=True, help="Log details.")
-def run(path: Path, verbose: bool) -> None:
+@click.option("--dry-run", is_flag=True, help="Print decisions and act on none.")
+def run(path: Path, verbose: bool, dry_run: bool) -> None:
     """Run the daemon."""
     import asyncio
 
     from tardis_condor.daemon.service import Service
 
-    asyncio.run(Service(path, verbose=verbose).run())
+    asyncio.run(Service(path, verbose=verbose, dry_run=dry_run).run())
 
 
 @main.command()

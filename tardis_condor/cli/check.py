@@ -5,8 +5,15 @@ from pathlib import Path
 
 import click
 
-from tardis_condor.config import Config, load_config
+from tardis_condor.config import load_config
+from tardis_condor.config.pipeline import build_pipeline
+from tardis_condor.config.sites import part_only_tardis_has, read_fleet
 from tardis_condor.daemon.server import tls_context
+from tardis_condor.drones.diagnosis import diagnose_fleet
+from tardis_condor.drones.pools import FleetPool
+from tardis_condor.drones.settings import FleetSettings
+from tardis_condor.drones.site_queue import open_queues
+from tardis_condor.overlay.adapter import HTCondorAdapter
 from tardis_condor.overlay.diagnosis import Finding, diagnose
 from tardis_condor.text import printable
 
@@ -15,18 +22,28 @@ _COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 
 def run_checks(path: Path, *, offline: bool) -> bool:
     config = load_config(path)
-    config.adapter()
+    adapter, fleet = config.adapter(), None
     tls_context(config.daemon)
+    is_bridge = config.batch_system.adapter == "TardisCondor" and "Sites" in config.sections
+    if is_bridge and (foreign := part_only_tardis_has(config)):
+        _show(Finding("note", f"{foreign.key} needs TARDIS, so only the adapter is checked"))
+    elif fleet := read_fleet(config):
+        build_pipeline(config, FleetPool(fleet))
+        open_queues(fleet, "", "")
     _show(Finding("ok", f"{path} is valid"))
-    return offline or asyncio.run(_try_online(config))
+    return offline or asyncio.run(_try_online(adapter, fleet))
 
 
-async def _try_online(config: Config) -> bool:
-    access = config.adapter().cache.access
+async def _try_online(adapter: HTCondorAdapter, fleet: FleetSettings | None) -> bool:
     try:
-        return all([_show(finding) async for finding in diagnose(access, config.batch_system)])
+        passed = [
+            _show(each) async for each in diagnose(adapter.cache.access, adapter.cache.settings)
+        ]
+        if fleet:
+            passed += [_show(each) async for each in diagnose_fleet(adapter, fleet)]
+        return all(passed)
     finally:
-        await access.aclose()
+        await adapter.aclose()
 
 
 def _show(finding: Finding) -> bool:

@@ -32,7 +32,8 @@ class FromDaemon:
         self._client = client
 
     def everything(self) -> Json:
-        return dict(self._client.request("GET", "v1", "machines"))
+        answer, fleet = (self._client.request("GET", "v1", each) for each in ("machines", "drones"))
+        return {**answer, "fleet": fleet} if fleet["sites"] else dict(answer)
 
     def machine(self, uuid: str) -> Json:
         return dict(self._client.request("GET", "v1", "machines", uuid))

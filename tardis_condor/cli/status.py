@@ -77,7 +77,45 @@ def _describe_pool(answer: Json, /) -> list[str]:
         header = ["DRONE", "STATUS", "JOBS", "CORES", "ALLOCATION", "UTILISATION", "AGE", "RULE"]
         rows = map(_machine_row, sorted(answer["machines"], key=lambda each: each["uuid"]))
         lines += ["", *table(header, rows, "<<>>>>><")]
+    return lines + _describe_fleet(answer["fleet"]) if "fleet" in answer else lines
+
+
+def _describe_fleet(fleet: Json) -> list[str]:
+    idle = "unknown" if fleet["idle_jobs"] is None else f"{fleet['idle_jobs']:,}"
+    types = [_type_row(site, each) for site in fleet["sites"] for each in site["machine_types"]]
+    lines = [
+        *(
+            "",
+            f"Idle jobs: {idle}; demand {fleet['demand']:,.0f} cores, supply {fleet['supply']:,.0f}",
+            "",
+        ),
+        *table(["MACHINE TYPE", "DEMAND", "SUPPLY", "QUOTA", "BREAKER", "NOTE"], types, "<>>><<"),
+    ]
+    if fleet["drones"]:
+        pilots = (
+            [d["uuid"], d["pilot"] or "", d["phase"], format_duration(d["phase_age"]), d["reason"]]
+            for d in fleet["drones"]
+        )
+        lines += ["", *table(["DRONE", "PILOT", "PHASE", "FOR", "WHY"], pilots, "<<<><")]
+    if fleet["decisions"]:
+        latest = (
+            [format_duration(time.time() - e["time"]), e["text"]] for e in fleet["decisions"][-8:]
+        )
+        lines += ["", *table(["AGO", "DECISION"], latest, "><")]
     return lines
+
+
+def _type_row(site: Json, machine: Json) -> list[object]:
+    backing_off = machine["backing_off"] and "backing off: drones stay empty although jobs wait"
+    return [
+        *(
+            f"{site['name']}/{machine['name']}",
+            f"{machine['demand']:.0f}",
+            f"{machine['supply']:g}",
+        ),
+        *("none" if site["quota"] is None else f"{site['quota']:g}", site["breaker"]),
+        site["error"] or site["last_failure"] or backing_off or machine["obstacle"] or "",
+    ]
 
 
 def _machine_row(machine: Json) -> list[object]:

@@ -65,8 +65,10 @@ class Workers:
                     ) from None
                 raise
             self._idle.append(worker)
-        if failure is None:
-            return value
+            if failure is None:
+                return value
+            # A failed submit keeps the schedd blocked, and a restarted schedd has a new address.
+            await self.aclose()
         mismatch = any(sign in value.lower() for sign in _MISMATCH_SIGNS)
         kind = BadExpression if failure == "Unparsable" else CondorError
         raise kind(one_line(value) + (_MISMATCH_ADVICE if mismatch else ""))

@@ -13,6 +13,7 @@ from typing import Any
 Where = tuple[str | None, str | None]
 
 _AD_TYPES = {"slot": "Startd", "collector": "Collector", "master": "Master", "schedd": "Schedd"}
+_DAEMON_OFF_PEACEFUL = 483  # in 25.14 the constant of that name has the value of DaemonOn
 _LOCATION = ["MyAddress", "MyType", "Name", "CondorVersion"]
 
 
@@ -28,9 +29,6 @@ class Calls:
         self._classad: Any = classad2
         self._htcondor: Any = htcondor2
         self._locate = functools.cache(self._locate_schedd)
-
-    def forget_addresses(self) -> None:
-        self._locate.cache_clear()
 
     def collector_host(self) -> str:
         if host := self._htcondor.param.get("COLLECTOR_HOST"):
@@ -64,20 +62,14 @@ class Calls:
     def stop_startd_peacefully(self, constraint: str, pool: str) -> None:
         (master,) = self._ads("master", pool, constraint, _LOCATION)
         self._require_administrator(master)  # the command itself gets no reply
-        self._htcondor.send_command(
-            master, self._htcondor.DaemonCommand.DaemonOffPeaceful, "STARTD"
-        )
+        self._htcondor.send_command(master, _DAEMON_OFF_PEACEFUL, "STARTD")
 
     def schedd_name(self, where: Where) -> str:
         """The bindings guess the local one's name; it is in the file that the tools read."""
-        location = self._locate(where)
-        with (
-            contextlib.suppress(OSError),
-            open(self._htcondor.param["SCHEDD_DAEMON_AD_FILE"]) as file,
-        ):
-            own = self._classad.parseOne(file.read())
-            if own.get("MyAddress") == location["MyAddress"]:
-                return str(own["Name"])
+        location, param = self._locate(where), self._htcondor.param
+        if not param.get("SCHEDD_HOST"):
+            with contextlib.suppress(OSError), open(param["SCHEDD_DAEMON_AD_FILE"]) as file:
+                location = self._classad.parseOne(file.read())
         return str(location["Name"])
 
     def submit(self, where: Where, description: str, spool: bool) -> list[tuple[int, int]]:
@@ -159,7 +151,6 @@ def serve() -> None:
         try:
             reply = None, getattr(calls, function)(*arguments)
         except Exception as error:
-            calls.forget_addresses()  # a restarted schedd has a new one
             reply = type(error).__name__, str(error)  # type: ignore[assignment]
         data = pickle.dumps(reply)
         replies.write(len(data).to_bytes(8) + data)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tardis_condor.condor.pool_access import AdKind, DrainReply
 from tardis_condor.condor.tools import Tools
 from tardis_condor.errors import CondorError
-from tardis_condor.executors import Executor
+from tardis_condor.executors import Executor, Result
 from tardis_condor.text import one_line
 
 
@@ -36,25 +36,37 @@ class PoolTools(Tools):
         )
 
     async def drain(self, startd: str, collector: str, check: str) -> DrainReply:
-        result = await self._run(
+        result = await self._administer(
             "condor_drain", "-pool", collector, "-graceful", "-check", check, startd
         )
-        if result.exit_code:
-            return _read_drain_refusal(result.stderr.decode(errors="replace"))
-        return DrainReply.STARTED
+        return _read_drain_refusal(result) if result.exit_code else DrainReply.STARTED
 
     async def cancel_drain(self, startd: str, collector: str) -> None:
-        await self._output("condor_drain", "-pool", collector, "-cancel", startd)
+        result = await self._administer("condor_drain", "-pool", collector, "-cancel", startd)
+        if result.exit_code:
+            raise CondorError(one_line(result.stderr))
 
     async def stop_startd_peacefully(self, master_constraint: str, collector: str) -> None:
-        output = await self._output(
+        result = await self._administer(
             *("condor_off", "-pool", collector, "-peaceful", "-startd"),
             *("-constraint", master_constraint),
         )
-        if b"Kill-Daemon-Peacefully" not in output:
-            raise CondorError(one_line(output))
+        if result.exit_code or b"Kill-Daemon-Peacefully" not in result.stdout:
+            raise CondorError(one_line(result.stderr + result.stdout))
+
+    async def _administer(self, *argv: str) -> Result:
+        """A collector lends its rights over a drone only to a client that has authenticated, and
+        by default the tools do not for a lookup. A restricted SSH wrapper may refuse `env`, though.
+        """
+        result = await self._run(*argv)
+        if result.exit_code and any(sign in result.stderr + result.stdout for sign in _DENIED):
+            again = await self._run("env", "_CONDOR_SEC_CLIENT_AUTHENTICATION=REQUIRED", *argv)
+            if again.exit_code == 0 or b"error code" in again.stderr:
+                return again
+        return result
 
 
+_DENIED = (b"Failed to start", b"Can't send", b"DENIED")
 _DRAIN_REFUSALS = {
     "error code 10001": DrainReply.ALREADY_DRAINING,
     "error code 10003": DrainReply.CHECK_FAILED,
@@ -62,7 +74,8 @@ _DRAIN_REFUSALS = {
 }
 
 
-def _read_drain_refusal(message: str) -> DrainReply:
+def _read_drain_refusal(result: Result) -> DrainReply:
+    message = result.stderr.decode(errors="replace")
     for sign, reply in _DRAIN_REFUSALS.items():
         if sign in message:
             return reply

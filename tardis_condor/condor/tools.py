@@ -1,9 +1,16 @@
 """Running HTCondor's command-line tools."""
 
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Annotated
+
+from tardis_condor.documents import ReadWith
 from tardis_condor.errors import BadExpression, CondorError
 from tardis_condor.executors import Executor, Result
 from tardis_condor.text import one_line
 
+_SHELL_WORD = re.compile(r"'[^']*'|\"(?:[^\"\\]|\\.)*\"")
 _SYNTAX_COMPLAINTS = ("parse error of", "parse error in constraint")
 
 
@@ -31,6 +38,28 @@ class Tools:
 
     async def _table(self, *argv: str) -> bytes:
         return _without_noise(await self._output(*argv, read_only=True))
+
+
+def option_arguments(options: Mapping[str, str | None]) -> list[str]:
+    """
+    >>> option_arguments({"pool": "cm", "expert": None})
+    ['-pool', 'cm', '-expert']
+    """
+    return [word for name, value in options.items() for word in filter(None, [f"-{name}", value])]
+
+
+def unquoted(value: str) -> str:
+    """TARDIS hands option values to a shell, so its users have had to quote some twice.
+
+    >>> [unquoted(value) for value in ("'Cpus > 0'", '"a" == Name', "plain")]
+    ['Cpus > 0', '"a" == Name', 'plain']
+    """
+    return shlex.split(value)[0] if _SHELL_WORD.fullmatch(value) else value
+
+
+OptionValue = Annotated[
+    str | None, ReadWith(lambda entry: None if entry.is_empty else unquoted(entry.text()))
+]
 
 
 def _without_noise(output: bytes) -> bytes:

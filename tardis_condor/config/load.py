@@ -8,10 +8,11 @@ from pathlib import Path
 
 from tardis_condor.config.sections import BatchSystemSection, DaemonSection
 from tardis_condor.documents import Entry, read_document
+from tardis_condor.drones.settings import drone_prefix
 from tardis_condor.overlay.adapter import HTCondorAdapter
 from tardis_condor.text import suggest
 
-_SECTIONS = ("BatchSystem", "Daemon", "Sites", "Scaling", "Plugins", "Services")
+_SECTIONS = ("BatchSystem", "Daemon", "Sites", "Scaling", "Pilot", "Plugins", "Services")
 _COBALD_SECTIONS = ("pipeline", "logging")
 
 
@@ -44,7 +45,8 @@ def load_config(path: Path) -> Config:
     root = read_document(path)
     sections = root.fields()
     inner = [sections.pop("tardis")] if "tardis" in sections else []
-    if second_file := _pool_factory_file(sections.get("pipeline")):
+    second_file = _pool_factory_file(sections.get("pipeline"))
+    if second_file and locate(second_file, path).resolve() != path.resolve():
         inner.append(read_document(locate(second_file, path)))
     for document in inner:
         for name, entry in document.fields().items():
@@ -63,11 +65,6 @@ def load_config(path: Path) -> Config:
         daemon.relative_to(path.absolute().parent),
         sections,
     )
-
-
-def drone_prefix(site: str) -> str:
-    """TARDIS's drone ids and ours start with this."""
-    return f"{site.lower()}-"
 
 
 def locate(name: Path, config: Path) -> Path:

@@ -17,6 +17,7 @@ class BatchSystemSection(Settings, frozen=True, kw_only=True):
     executor: ExecutorSection = ShellExecutor
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if "pool" in self.options and not self.collectors:
             raise ValueError("options.pool needs a collector, such as cm.example.org:9618")
 

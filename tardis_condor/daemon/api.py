@@ -13,6 +13,7 @@ from tardis_condor.daemon.guard import MAX_BODY, Access, Guard, json_response
 from tardis_condor.daemon.metrics import Metrics
 from tardis_condor.daemon.page import Page
 from tardis_condor.daemon.subject import Subject
+from tardis_condor.drones.report import report_drone, report_fleet
 from tardis_condor.errors import DrainDeferred, DrainError
 from tardis_condor.overlay.report import UNKNOWN
 
@@ -34,6 +35,7 @@ class Api:
             ("GET", "/v1/machines", self._machines, Access.READ),
             ("POST", f"{_MACHINE}/drain", self._drain, Access.WRITE),
             ("DELETE", f"{_MACHINE}/drain", self._cancel_drain, Access.WRITE),
+            ("GET", "/v1/drones", self._drones, Access.READ),
             ("GET", "/healthz", self._health, Access.OPEN),
             ("GET", "/readyz", self._readiness, Access.OPEN),
             ("GET", "/metrics", self.metrics.serve, Access.READ),
@@ -53,6 +55,17 @@ class Api:
         head = {"pool": await asyncio.to_thread(self._adapter.report.pool)}
         uuids = self._adapter.cache.known_ids()
         return await _stream(request, head, "machines", uuids, self._adapter.report.machine)
+
+    async def _drones(self, request: web.Request) -> web.StreamResponse:
+        fleet = self._subject.fleet
+        drones = list(fleet.state.drones.values()) if fleet else []
+        return await _stream(
+            request,
+            report_fleet(fleet),
+            "drones",
+            drones,
+            lambda d: fleet and report_drone(fleet, d),
+        )
 
     async def _drain(self, request: web.Request) -> web.StreamResponse:
         return await self._act(request, self._adapter.drain_machine)

@@ -1,7 +1,7 @@
 """Prometheus metrics, computed when they are scraped. No label names a drone."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from aiohttp import web
@@ -10,9 +10,28 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from tardis_condor.daemon.subject import Subject
+from tardis_condor.drones.fleet import Fleet
+from tardis_condor.drones.model import Verb
+from tardis_condor.drones.report import SiteReport, TypeReport, report_fleet
 from tardis_condor.overlay.startd import DrainOutcome
 
 Samples = float | None | Mapping[Any, float | None]  # keyed by tuples of label values
+
+
+_SITE_METRICS: list[tuple[str, str, Callable[[SiteReport], float | None]]] = [
+    ("site_up", "1 if the site's schedd answers.", lambda site: site.reachable),
+    (
+        "breaker_open",
+        "1 while the site's pilots keep failing.",
+        lambda site: site.breaker != "closed",
+    ),
+    ("quota_cores", "The site's quota, if it has one.", lambda site: site.quota),
+]
+_TYPE_METRICS: list[tuple[str, str, Callable[[TypeReport], float]]] = [
+    ("demand_cores", "Cores wanted.", lambda each: each.demand),
+    ("supply_cores", "Cores of drones that take jobs.", lambda each: each.supply),
+    ("backing_off", "1 while drones stay empty although jobs wait.", lambda each: each.backing_off),
+]
 
 
 class Metrics(Collector):
@@ -47,6 +66,25 @@ class Metrics(Collector):
         outcomes = [*DrainOutcome, "deferred", "failed"]
         drains = {(str(outcome),): adapter.drainer.outcomes[outcome] for outcome in outcomes}
         yield _metric("drains_total", "Drain requests by outcome.", drains, ["outcome"])
+        if self._subject.fleet:
+            yield from _fleet_metrics(self._subject.fleet)
+
+
+def _fleet_metrics(fleet: Fleet) -> Iterable[Metric]:
+    report = report_fleet(fleet)
+    yield _metric("idle_jobs", "Idle jobs that fit a machine type.", report.idle_jobs)
+    yield _metric("total_demand_cores", "What the controller asks for.", report.demand)
+    actions = {(str(verb),): fleet.journal.actions[verb] for verb in Verb}
+    yield _metric("decisions_total", "Drones acted on, by action.", actions, ["action"])
+    sites = {(site.name,): site for site in report.sites}
+    types = {(site.name, each.name): each for site in report.sites for each in site.machine_types}
+    for name, meaning, of_site in _SITE_METRICS:
+        yield _metric(name, meaning, {key: of_site(site) for key, site in sites.items()}, ["site"])
+    labels = ["site", "machine_type"]
+    for name, meaning, of_type in _TYPE_METRICS:
+        yield _metric(name, meaning, {key: of_type(each) for key, each in types.items()}, labels)
+    pilots = {(*key, str(p)): n for key, each in types.items() for p, n in each.drones.items()}
+    yield _metric("pilots", "Pilots by phase.", pilots, [*labels, "phase"])
 
 
 def _metric(name: str, meaning: str, samples: Samples, labels: Sequence[str] = ()) -> Metric:

@@ -49,6 +49,14 @@ paths:
         "200": {$ref: "#/components/responses/Outcome"}
         "401": {$ref: "#/components/responses/Error"}
         "502": {$ref: "#/components/responses/Error"}
+  /v1/drones:
+    get:
+      summary: Sites, demand, the latest decisions and every pilot; all empty without Sites
+      responses:
+        "200":
+          description: OK
+          content: {application/json: {schema: {$ref: "#/components/schemas/Fleet"}}}
+        "401": {$ref: "#/components/responses/Error"}
   /healthz:
     get:
       summary: Whether the process works, whatever the pool does
@@ -156,3 +164,63 @@ components:
               warm: {type: boolean, description: Older than collector_warmup}
               drones: {type: integer}
               error: {type: [string, "null"]}
+    Phase: {enum: [submitting, queued, starting, available, draining, leaving]}
+    Fleet:
+      type: object
+      additionalProperties: false
+      required: [demand, supply, idle_jobs, sites, decisions, drones]
+      properties:
+        demand: {type: number, description: Cores}
+        supply: {type: number, description: Cores}
+        idle_jobs: {type: [integer, "null"], description: Those that fit a machine type}
+        sites: {type: array, items: {$ref: "#/components/schemas/Site"}}
+        decisions:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [time, text]
+            properties: {time: {type: number, description: Unix time}, text: {type: string}}
+        drones: {type: array, items: {$ref: "#/components/schemas/Drone"}}
+    Site:
+      type: object
+      additionalProperties: false
+      required: [name, reachable, error, breaker, last_failure, quota, cores, machine_types]
+      properties:
+        name: {type: string}
+        reachable: {type: boolean}
+        error: {type: [string, "null"]}
+        breaker: {enum: [closed, open, probing]}
+        last_failure: {type: [string, "null"]}
+        quota: {type: [number, "null"]}
+        cores: {type: number, description: What counts against the quota}
+        machine_types:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [name, demand, supply, drones, backing_off, obstacle]
+            properties:
+              name: {type: string}
+              demand: {type: number}
+              supply: {type: number}
+              drones:
+                type: object
+                propertyNames: {$ref: "#/components/schemas/Phase"}
+                additionalProperties: {type: integer}
+              backing_off: {type: boolean}
+              obstacle: {type: [string, "null"], description: Why it may have no more pilots}
+    Drone:
+      type: object
+      additionalProperties: false
+      required: [uuid, site, machine_type, cores, pilot, phase, phase_age, jobs, reason]
+      properties:
+        uuid: {type: string}
+        site: {type: string}
+        machine_type: {type: string}
+        cores: {type: number}
+        pilot: {type: [string, "null"], description: The job's id at the site}
+        phase: {$ref: "#/components/schemas/Phase"}
+        phase_age: {type: number, description: Seconds}
+        jobs: {type: integer}
+        reason: {type: string}

@@ -1,11 +1,13 @@
 """The status page. The server filters, sorts and pages, so a browser only ever holds one page."""
 
 import asyncio
+import base64
+import hashlib
 import math
-import secrets
 import time
 from collections import deque
 from collections.abc import Mapping
+from importlib.resources import files
 from operator import itemgetter
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -14,6 +16,7 @@ import jinja2
 from aiohttp import web
 
 from tardis_condor.daemon.subject import Subject
+from tardis_condor.drones.report import DroneReport, report_drone, report_fleet
 from tardis_condor.overlay.report import Row
 from tardis_condor.text import printable
 from tardis_condor.units import format_duration
@@ -21,6 +24,17 @@ from tardis_condor.units import format_duration
 PAGE_SIZE = 50
 SAMPLES = 720
 PLOT_WIDTH, PLOT_HEIGHT = 1000, 100
+
+
+_STYLE, _SCRIPT = (
+    (files(__package__) / f"templates/page.{kind}").read_text() for kind in ("css", "js")
+)
+_POLICY = (
+    "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'; connect-src 'self'; "
+    "img-src data:; form-action 'self'; frame-ancestors 'none'"
+).format(
+    *(base64.b64encode(hashlib.sha256(t.encode()).digest()).decode() for t in (_STYLE, _SCRIPT))
+)
 
 
 class Sample(NamedTuple):
@@ -72,6 +86,7 @@ class Page:
         environment.filters |= {
             "duration": format_duration,
             "printable": printable,
+            "ago": lambda moment: format_duration(time.time() - moment),
             "percent": "{:.0%}".format,
             "number": "{:,.10g}".format,
         }
@@ -86,26 +101,29 @@ class Page:
             await asyncio.sleep(max(1, min(adapter.cache.settings.interval, 30)))
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
-        nonce = secrets.token_urlsafe(12)
-        html = await asyncio.to_thread(
-            self._render, View.of(request.query), [*self._history], nonce
-        )
-        policy = (
-            f"default-src 'none'; style-src 'nonce-{nonce}'; script-src 'nonce-{nonce}'; "
-            "connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'"
-        )
+        html = await asyncio.to_thread(self._render, View.of(request.query), [*self._history])
         return web.Response(
-            text=html, content_type="text/html", headers={"Content-Security-Policy": policy}
+            text=html, content_type="text/html", headers={"Content-Security-Policy": _POLICY}
         )
 
-    def _render(self, view: View, history: list[Sample], nonce: str) -> str:
+    def _render(self, view: View, history: list[Sample]) -> str:
         report = self._subject.adapter.report
-        rows = view.select(report.rows())
+        rows = report.rows()
+        if fleet := self._subject.fleet:  # with the pilots that the overlay knows nothing of
+            drones = fleet.state.drones
+            unlisted = (drones[uuid] for uuid in drones.keys() - {row.uuid for row in rows})
+            rows += [
+                Row(each.uuid, each.phase.title(), "", 0, each.cores, 0, 0) for each in unlisted
+            ]
+        rows = view.select(rows)
         pages = max(1, math.ceil(len(rows) / PAGE_SIZE))
         view = view._replace(page=min(view.page, pages))
         shown = rows[(view.page - 1) * PAGE_SIZE : view.page * PAGE_SIZE]
         return self._template.render(
-            nonce=nonce,
+            style=_STYLE,
+            script=_SCRIPT,
+            fleet=report_fleet(self._subject.fleet),
+            pilots=self._pilots([row.uuid for row in shown]),
             pool=report.pool(),
             view=view,
             pages=pages,
@@ -113,6 +131,12 @@ class Page:
             rows=[(row, report.machine(row.uuid)) for row in shown],
             plot=_plot(history),
         )
+
+    def _pilots(self, uuids: list[str]) -> dict[str, DroneReport]:
+        if not (fleet := self._subject.fleet):
+            return {}
+        drones = fleet.state.drones
+        return {uuid: report_drone(fleet, drones[uuid]) for uuid in uuids if uuid in drones}
 
 
 def _plot(history: list[Sample]) -> dict[str, object] | None:

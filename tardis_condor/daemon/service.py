@@ -7,21 +7,25 @@ import time
 from pathlib import Path
 
 from tardis_condor.config import Config, load_config
+from tardis_condor.config.pipeline import build_pipeline
+from tardis_condor.config.sites import read_fleet
+from tardis_condor.daemon.cobald_runtime import run_services
 from tardis_condor.daemon.logs import configure_logging
-from tardis_condor.daemon.server import serving
-from tardis_condor.daemon.state import StateDir
+from tardis_condor.daemon.running import running
 from tardis_condor.daemon.subject import Subject
 from tardis_condor.daemon.systemd import Notifier
-from tardis_condor.errors import TardisCondorError
+from tardis_condor.drones.fleet import Fleet
+from tardis_condor.drones.pools import FleetPool
+from tardis_condor.errors import ConfigError
 from tardis_condor.tasks import together
 
 logger = logging.getLogger(__name__)
 
 
 class Service:
-    def __init__(self, path: Path, *, verbose: bool = False) -> None:
+    def __init__(self, path: Path, *, verbose: bool = False, dry_run: bool = False) -> None:
         self._config = load_config(path)
-        self._verbose = verbose
+        self._verbose, self._dry_run = verbose, dry_run
         self._notifier = Notifier()
         self._reload_wanted = asyncio.Event()
         configure_logging(self._config, verbose=verbose)
@@ -44,15 +48,20 @@ class Service:
         logger.info("stopped")
 
     async def _serve(self) -> None:
-        config = self._config
-        with StateDir(config.daemon.state_dir).claimed():
-            async with config.adapter() as adapter:
-                subject = Subject(adapter)
-                async with serving(subject, config.daemon, config.path):
-                    self._notifier.send("READY=1")
-                    await together(
-                        self._notifier.feed_watchdog(subject.is_alive), self._reloads(subject)
-                    )
+        settings = read_fleet(self._config)
+        if self._dry_run and settings is None:
+            raise ConfigError(f"{self._config.path}: without Sites there is nothing to decide")
+        pool = FleetPool(settings) if settings else None
+        async with running(self._config, pool, dry_run=self._dry_run) as subject:
+            loops = [self._notifier.feed_watchdog(subject.is_alive), self._reloads(subject)]
+            if subject.fleet:
+                loops.append(self._run_fleet(subject.fleet))
+            self._notifier.send("READY=1")
+            await together(*loops)
+
+    async def _run_fleet(self, fleet: Fleet) -> None:
+        self._pipeline = build_pipeline(self._config, fleet.pool)
+        await together(fleet.run(), *([] if fleet.pool.controller else [run_services()]))
 
     async def _reloads(self, subject: Subject) -> None:
         while await self._reload_wanted.wait():
@@ -60,7 +69,7 @@ class Service:
             self._notifier.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
             try:
                 await self._apply(load_config(self._config.path), subject)
-            except TardisCondorError as error:
+            except Exception as error:  # whatever the file provokes, the drones stay watched
                 logger.error("reload rejected, the old settings stay: %s", error)
                 self._notifier.send("READY=1", f"STATUS=Reload rejected: {error}")
             else:
@@ -69,8 +78,18 @@ class Service:
 
     async def _apply(self, config: Config, subject: Subject) -> None:
         """Whatever can fail comes first, so a bad file changes nothing."""
-        executor = config.batch_system.executor()
+        settings = read_fleet(config)
+        if (settings is None) != (subject.fleet is None):
+            raise ConfigError("adding or removing Sites takes a restart")
+        config.adapter()
+        for site in settings.sites.values() if settings else ():
+            site.executor()
         configure_logging(config, verbose=self._verbose)
-        if config.daemon != self._config.daemon:
-            logger.warning("changes to the Daemon section take effect at the next start")
+        for name in "Daemon", "pipeline", "Plugins":
+            old, new = (each.sections.get(name) for each in (self._config, config))
+            if (old and old.outline()) != (new and new.outline()):
+                logger.warning("changes to %s take effect at the next start", name)
+        executor = config.batch_system.executor()
         await subject.adapter.reconfigure(executor, config.batch_system, config.prefixes)
+        if subject.fleet and settings:
+            await subject.fleet.reconfigure(settings)

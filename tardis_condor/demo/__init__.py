@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from tardis_condor.demo import adapter
+from tardis_condor.demo import adapter, cycle
 from tardis_condor.demo.stage import say
 from tardis_condor.sandbox import Pool, Sandbox
 
@@ -15,7 +15,8 @@ def run_demo(*, keep: bool) -> None:
     with Sandbox() as sandbox:
         say("Starting a private HTCondor pool on loopback (the first run unpacks HTCondor)")
         overlay = Pool(sandbox, "overlay").start()
-        daemon = adapter.show(overlay)
+        adapter.show(overlay)
+        daemon = cycle.show(overlay)
         if keep:
             say("Staying up until Ctrl-C. To explore, in another terminal:")
             print(f"    export CONDOR_CONFIG={overlay.manager.config}")

@@ -8,7 +8,7 @@ from tardis_condor.sandbox.service import Daemon
 DRONE = "demo-drone"
 
 
-def show(pool: Pool) -> Daemon:
+def show(pool: Pool) -> None:
     say("Starting a drone with 4 cores, three jobs for it, and the daemon")
     drone = pool.start_drone(DRONE, knobs={"MaxJobRetirementTime": 86400})
     jobs = Payload(pool, 3).wait_until_running()
@@ -44,4 +44,4 @@ def show(pool: Pool) -> Daemon:
     say("All three jobs ran to their end on their first start")
     show_command(daemon, "status", DRONE)
     drone.stop()
-    return daemon
+    daemon.stop()

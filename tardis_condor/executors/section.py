@@ -35,8 +35,9 @@ _OWN_SSH_KEYS: dict[str, Any] = {
     "host": str,
     "port": Annotated[int, msgspec.Meta(ge=1, le=65535)],
     "username": str,
-    "password": str,
-    "passphrase": str,
+    "password": str | None,
+    "passphrase": str | None,
+    "known_hosts": list[str] | None,
     "wrapper": str,
     "max_sessions": Annotated[int, msgspec.Meta(ge=1)],
     "on_disconnect_retry": bool | Annotated[int, msgspec.Meta(ge=0)],
@@ -56,18 +57,24 @@ def read_executor(entry: Entry) -> ExecutorFactory:
         parameters.setdefault("wrapper", "/bin/bash")
 
     def build() -> Executor:
-        import asyncssh
-
-        own = ("wrapper", "max_sessions", "on_disconnect_retry", "mfa_config", "tunnel")
         try:
-            asyncssh.SSHClientConnectionOptions(
-                **{key: value for key, value in parameters.items() if key not in own}
-            )
-        except (OSError, ValueError, TypeError) as error:
+            _open_files(parameters)
+        except Exception as error:  # asyncssh answers a value of the wrong shape with anything
             entry.fail(one_line(str(error)))
         return SSHExecutor(**parameters)
 
     return build
+
+
+def _open_files(parameters: dict[str, Any]) -> None:
+    import asyncssh
+
+    own = ("wrapper", "max_sessions", "on_disconnect_retry", "mfa_config", "tunnel")
+    asyncssh.SSHClientConnectionOptions(**{k: v for k, v in parameters.items() if k not in own})
+    if known_hosts := parameters.get("known_hosts"):
+        asyncssh.read_known_hosts(known_hosts)
+    if isinstance(jump := parameters.get("tunnel"), dict):
+        _open_files(jump)
 
 
 ExecutorSection = Annotated[ExecutorFactory, ReadWith(read_executor)]
@@ -100,6 +107,6 @@ def _ssh_parameters(entry: Entry) -> dict[str, Any]:
         else field.plain()
         for key, field in fields.items()
     }
-    if isinstance(parameters.get("tunnel"), dict):
-        parameters["tunnel"] = _ssh_parameters(fields["tunnel"])
+    if jump := fields.get("tunnel"):
+        parameters["tunnel"] = _ssh_parameters(jump) if jump.is_mapping else jump.to(str | None)
     return parameters

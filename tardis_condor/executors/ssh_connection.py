@@ -19,6 +19,7 @@ _DEFAULTS = {
     "connect_timeout": 30,
     "compression_algs": ["zlib@openssh.com", "none"],
 }
+_LIMIT_MEMORY = 300  # how long we stay below a MaxSessions that we have run into
 _WINDOW = 16 * 2**20  # a large pool's listing arrives without waiting for acknowledgements
 
 
@@ -42,7 +43,7 @@ class SSHConnection:
         self._failures = 0
         self._next_attempt = 0.0
         self._sessions = asyncio.Semaphore(max_sessions)
-        self._session_limit = max_sessions
+        self._usable_sessions = max_sessions
         self.last_failure = ""
 
     @asynccontextmanager
@@ -59,22 +60,26 @@ class SSHConnection:
         refusals = 0
         while True:
             await self._sessions.acquire()
-            permit_retired = False
             try:
                 connection = await self._connected()
                 return await connection.create_process(command, encoding=None, window=_WINDOW)
             except (asyncssh.Error, OSError) as error:
                 self.last_failure = one_line(str(error))
-                # A live server that refuses has reached MaxSessions: stay below that from now on.
-                permit_retired = self._session_limit > 1 and not connection.is_closed()
-                self._session_limit -= permit_retired
-                if not permit_retired:
+                # A first refusal may be for a session that the server is still closing.
+                if refusals and self._usable_sessions > 1 and not connection.is_closed():
+                    self._usable_sessions -= 1
+                    asyncio.get_running_loop().call_later(_LIMIT_MEMORY, self._restore_session)
+                else:
                     self._sessions.release()
             except BaseException:
                 self._sessions.release()
                 raise
             refusals += 1
             await asyncio.sleep(backoff(refusals, first=0.01, longest=1))
+
+    def _restore_session(self) -> None:
+        self._usable_sessions += 1
+        self._sessions.release()
 
     async def _connected(self) -> asyncssh.SSHClientConnection:
         attempt = self._attempt

@@ -128,7 +128,8 @@ _SIMPLE_FIELDS: list[tuple[str, str, Callable[..., str]]] = [
     ("request_memory", "request_memory", _size(MB)),
     ("request_disk", "request_disk", _size(KB)),
     ("request_gpus", "request_gpus", _whole(0)),
-    ("allowed_execute_duration", "wall_time", _seconds),
+    # Not allowed_execute_duration, which 23.9 ignores if the job starts in its shadow's first second.
+    ("allowed_job_duration", "wall_time", _seconds),
     (
         "periodic_hold",
         "max_starts",

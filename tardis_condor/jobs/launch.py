@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 import dotenv.parser
 
 from tardis_condor.condor.submit_language import can_carry
-from tardis_condor.documents import read_bytes
+from tardis_condor.documents import read_text
 from tardis_condor.errors import SpecError
 from tardis_condor.jobs.spec import JobSpec
 
@@ -65,12 +65,8 @@ def _within_limit(words: list[str]) -> list[str]:
 
 def dotenv_script(path: str) -> bytes:
     """Its values reach the job in a file, because everybody can read a job's ad."""
-    try:
-        text = read_bytes(Path(path)).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise SpecError(f"{path}: save the file as UTF-8 text") from None
     lines = []
-    for binding in dotenv.parser.parse_stream(io.StringIO(text, newline=None)):
+    for binding in dotenv.parser.parse_stream(io.StringIO(read_text(Path(path)))):
         if binding.key is None and not binding.error:
             continue
         if binding.value is None or not _VARIABLE.fullmatch(binding.key or ""):

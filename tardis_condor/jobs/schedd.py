@@ -1,7 +1,6 @@
 """A schedd, and the jobs in it that carry a tag."""
 
 import asyncio
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
@@ -144,12 +143,13 @@ class Schedd:
         return await self._ads(table)
 
     async def remove(self, tag: Tag, ids: Sequence[JobId]) -> None:
-        for constraint in _constraints(tag, ids):
-            await self.access.remove(constraint)
+        """The tag guards against ids that now belong to somebody else."""
+        for chosen in among_each(ids):
+            await self.access.remove(f"{tag.constraint} && {chosen}")
 
     async def fetch_output(self, tag: Tag, ids: Sequence[JobId]) -> None:
-        for constraint in _constraints(tag, ids):
-            await self.access.fetch_output(constraint)
+        for chosen in among_each(ids):
+            await self.access.fetch_output(f"{tag.constraint} && {chosen}")
 
     async def _ads(self, table: bytes) -> list[JobAd]:
         name = await self.name()
@@ -196,8 +196,7 @@ def among(ids: Iterable[JobId]) -> str:
     return f"member(ClusterId * 1000000 + ProcId, {{{numbers}}})"
 
 
-def _constraints(tag: Tag, ids: Sequence[JobId]) -> Iterator[str]:
-    """The tag guards against ids that now belong to somebody else."""
-    remaining = iter(ids)
-    while chunk := list(itertools.islice(remaining, _IDS_PER_CONSTRAINT)):
-        yield f"{tag.constraint} && {among(chunk)}"
+def among_each(ids: Sequence[JobId]) -> Iterator[str]:
+    """`among`, in pieces that fit on a command line."""
+    for start in range(0, len(ids), _IDS_PER_CONSTRAINT):
+        yield among(ids[start : start + _IDS_PER_CONSTRAINT])

@@ -95,7 +95,7 @@ AD_COLUMNS = [
     "ProcId",
     "JobStatus",
     # A spooled job that completed and was then removed has the status of a removed one.
-    "JobStatus == 4 || JobStatus == 3 && CompletionDate > 0",
+    "JobStatus == 3 && CompletionDate > 0",
     "ExitBySignal =?= true ? undefined : int(ExitCode)",
     "ExitBySignal =?= true ? int(ExitSignal) : undefined",
     "int(HoldReasonCode)",
@@ -105,14 +105,24 @@ AD_COLUMNS = [
     f"(HoldReasonCode ?: LastHoldReasonCode) == {SPOOLING} && StageInFinish =?= undefined",
     "StageInFinish > 0 && StageOutFinish =?= undefined",
 ]
-_STATES = {b"1": JobState.IDLE, b"3": JobState.REMOVED, b"5": JobState.HELD}
+_STATES = {
+    b"1": JobState.IDLE,
+    b"3": JobState.REMOVED,
+    b"4": JobState.COMPLETED,
+    b"5": JobState.HELD,
+}
+
+
+def state_of(job_status: bytes) -> JobState:
+    """Suspended and transferring jobs still hold their slot, so they count as running."""
+    return _STATES.get(job_status, JobState.RUNNING)
 
 
 def read_ad(schedd: str, cells: list[bytes]) -> JobAd:
     key, cluster, proc, code, done, exit_code, signal, hold, why, tries, runs, no_input, spooled = (
         cells
     )
-    state = JobState.COMPLETED if done == b"true" else _STATES.get(code, JobState.RUNNING)
+    state = JobState.COMPLETED if done == b"true" else state_of(code)
     if state is JobState.HELD and _number(hold) == SPOOLING:
         state = JobState.IDLE
     completed = state is JobState.COMPLETED

@@ -35,7 +35,8 @@ class HTCondorAdapter:
         self, executor: Executor | None = None, *, prefixes: Sequence[str] = (), **settings: Any
     ) -> None:
         chosen = Settings(**settings)
-        self.cache = CacheMap(open_access(executor or ShellExecutor(), chosen), chosen, prefixes)
+        self.executor = executor or ShellExecutor()
+        self.cache = CacheMap(open_access(self.executor, chosen), chosen, prefixes)
         self.drainer = Drainer(self.cache)
         self.report = Reporter(self.cache, self.drainer)
 
@@ -49,6 +50,7 @@ class HTCondorAdapter:
     async def aclose(self) -> None:
         await self.drainer.stop()
         await self.cache.aclose()
+        await self.executor.aclose()
 
     async def reconfigure(
         self, executor: Executor, settings: Settings, prefixes: Sequence[str] = ()
@@ -56,6 +58,7 @@ class HTCondorAdapter:
         """Switch to other settings, keeping what is known about the drones."""
         old_access, access = self.cache.access, open_access(executor, settings)
         await self.cache.stop()
+        self.executor = executor
         self.cache.configure(access, settings, prefixes)
         self.cache.start()
         await self.drainer.settle()

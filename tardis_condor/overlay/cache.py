@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 # How long a refresh waits for a collector that failed last time, once the others have answered.
 PATIENCE = 1.0
 MOST_PREFIXES = 50  # past this, the whole pool is watched
+_NAMEABLE = re.compile(r"[\w.@-]{1,100}", re.ASCII)
 _UNRESOLVED = "COLLECTOR_HOST"
 
 
@@ -43,7 +45,7 @@ class CacheMap(Mapping[str, Drone]):
         self._task: asyncio.Task[None] | None = None
         self._asking: dict[str, asyncio.Task[Collector]] = {}
         self._wake = asyncio.Event()
-        self._first_done = asyncio.Event()
+        self._first_done = self._widened = asyncio.Event()
         self._next_done = asyncio.Event()
         self.configure(access, settings, prefixes)
 
@@ -93,10 +95,13 @@ class CacheMap(Mapping[str, Drone]):
         self.start()
         prefixes = self.reader.prefixes
         if uuid is not None and prefixes and not uuid.startswith(prefixes):
-            nameable = uuid.isascii() and "\\" not in uuid and len(prefixes) < MOST_PREFIXES
+            nameable = _NAMEABLE.fullmatch(uuid) and len(prefixes) < MOST_PREFIXES
             self.reader = Reader(self.access, self.settings, (*prefixes, uuid) if nameable else ())
-            await self.refresh()
+            self._widened = self._next_done
+            self._wake.set()
         await self._first_done.wait()
+        if uuid not in self.snapshot.listed and uuid not in self.snapshot.missing:
+            await self._widened.wait()
 
     def is_alive(self) -> bool:
         """Whether refreshes go on, successful or not. One is a few commands, each with a deadline."""

@@ -41,6 +41,9 @@ async def diagnose(access: PoolAccess, settings: Settings) -> AsyncIterator[Find
                 "FAIL", f"collector {address}: {error}; check options.pool and READ access"
             )
             continue
+        narrowed = not reply.drones and settings.options.get("constraint")
+        if narrowed and await access.query("slot", address, "PartitionableSlot", ["0", "0"]):
+            yield Finding("FAIL", f"collector {address}: options.constraint leaves out every slot")
         answering.append(address)
         slots += [slot for drone in reply.drones.values() for slot in drone.slots]
         uptime = format_duration(reply.vitals.uptime)

@@ -25,6 +25,7 @@ class _Request(NamedTuple):
     drained: bool  # False for a cancelled drain
     at: float
     stopping: bool = False
+    outdated: frozenset[bytes] = frozenset()  # stamps of ads that tell of an earlier drain
 
 
 class Drainer:
@@ -43,11 +44,16 @@ class Drainer:
         if request is None:
             return status
         if request.drained:
+            if status is MachineStatus.Drained and request.outdated & self._stamps(uuid):
+                return MachineStatus.Draining
             return MachineStatus.Draining if status is MachineStatus.Available else status
         return MachineStatus.Available if status in _DRAINED else status
 
+    def is_pending(self, uuid: str) -> bool:
+        return uuid in self._running or uuid in self.deferred
+
     async def drain(self, uuid: str) -> DrainOutcome:
-        return await asyncio.shield(self._start(uuid))
+        return await asyncio.shield(self.start(uuid))
 
     async def cancel(self, uuid: str) -> None:
         if running := self._running.get(uuid):
@@ -76,8 +82,8 @@ class Drainer:
     async def stop(self) -> None:
         await cancel_all(list(self._running.values()))
 
-    def _start(self, uuid: str) -> asyncio.Task[DrainOutcome]:
-        """Callers who ask while a drain is under way share it."""
+    def start(self, uuid: str) -> asyncio.Task[DrainOutcome]:
+        """Drain in the background. Callers who ask while a drain is under way share it."""
 
         def finished(task: asyncio.Task[DrainOutcome]) -> None:
             del self._running[uuid]
@@ -90,7 +96,9 @@ class Drainer:
         return self._running[uuid]
 
     async def _drain_and_record(self, uuid: str) -> DrainOutcome:
-        name = printable(uuid)
+        name, before = printable(uuid), self._cache.get(uuid)
+        was_drained = before is not None and before.load.status is MachineStatus.Drained
+        outdated = self._stamps(uuid) if was_drained else frozenset()
         try:
             outcome = await self._drain(uuid)
         except (DrainDeferred, Unlisted) as error:
@@ -109,9 +117,13 @@ class Drainer:
             raise DrainError(f"{name} is not draining: {error}") from None
         self.outcomes[outcome] += 1
         self.deferred.pop(uuid, None)
+        if outcome is DrainOutcome.ALREADY_DRAINING:
+            outdated = self.requests[uuid].outdated if uuid in self.requests else frozenset()
         if outcome is not DrainOutcome.GONE:
             stopping = outcome is DrainOutcome.STOPPING
-            self.requests[uuid] = _Request(True, time.monotonic(), stopping)
+            self.requests[uuid] = _Request(True, time.monotonic(), stopping, outdated)
+        elif uuid in self._cache.snapshot.missing:  # not confirmed yet: drain it should it return
+            self.deferred[uuid] = False
         logger.info("drone %s: drain requested, %s", name, outcome.replace("_", " "))
         return outcome
 
@@ -145,6 +157,10 @@ class Drainer:
             ]
         return DrainOutcome.STOPPING if DrainOutcome.STOPPING in outcomes else outcomes[0]
 
+    def _stamps(self, uuid: str) -> frozenset[bytes]:
+        drone = self._cache.get(uuid)
+        return frozenset(slot.stamp for slot in drone.slots) if drone else frozenset()
+
     def _is_stopping(self, uuid: str, drone: Drone) -> bool:
         request = self.requests.get(uuid)
         return drone.load.state == STOPPING or bool(request and request.stopping)
@@ -164,7 +180,7 @@ class Drainer:
             if drone is None:
                 del self.deferred[uuid]
             elif rule is Rule.LISTED and not (until_idle and drone.load.jobs):
-                self._start(uuid)
+                self.start(uuid)
 
     def _is_outdated(self, uuid: str, request: _Request) -> bool:
         """Whether the drone's ads are new enough to speak for themselves."""

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from tardis_condor.condor.backends import Backend
+from tardis_condor.condor.tools import OptionValue, option_arguments
 from tardis_condor.documents import Duration, duration
 
 DEFAULT_RATIOS = {
@@ -14,18 +15,31 @@ DEFAULT_RATIOS = {
 }
 
 
+# condor_status options that change which kind of ad is listed, how many, or in what form.
+_RESHAPING_OPTIONS = (
+    *("af", "autoformat", "format", "print-format", "json", "xml", "long", "total", "compact"),
+    *("limit", "any", "master", "schedd", "collector", "negotiator", "submitters", "startd"),
+    *("avail", "claimed", "run", "help", "version"),
+)
+
+
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The keys of a `BatchSystem` section, with durations in seconds."""
 
     max_age: Annotated[float, duration(bare_unit=60)] = 60
     ratios: dict[str, str] = msgspec.field(default_factory=DEFAULT_RATIOS.copy)
-    options: dict[str, str | None] = {}
+    options: dict[str, OptionValue] = {}
     timeout: Annotated[float, duration(at_least=0.1)] = 30
     collector_warmup: Duration = 3600
     absence_grace: Duration = 120
     max_stale: Duration = 3600
     drain: Literal["safe", "graceful"] = "safe"
     access: Backend = "tools"
+
+    def __post_init__(self) -> None:
+        for name in self.options:
+            if any(option.startswith(name.partition(":")[0]) for option in _RESHAPING_OPTIONS):
+                raise ValueError(f"options.{name} would hide drones from the adapter; remove it")
 
     @property
     def interval(self) -> float:
@@ -39,12 +53,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def status_arguments(self) -> list[str]:
         """The `options` that only condor_status can interpret."""
-        return [
-            argument
-            for name, value in self.options.items()
-            if name not in ("pool", "constraint")
-            for argument in ([f"-{name}"] if value is None else [f"-{name}", value])
-        ]
+        ours = ("pool", "constraint")
+        return option_arguments({k: v for k, v in self.options.items() if k not in ours})
 
 
 def split_collectors(hosts: str) -> list[str]:

@@ -9,6 +9,7 @@ from tardis_condor.overlay.status import STOPPING, Load, Slot, second_of, slot_s
 
 HAS_UUID = '(TardisDroneUuid ?: "") =!= ""'
 UUID = "string(TardisDroneUuid)"
+ID = f'({HAS_UUID} ? {UUID} : split(Machine, ".")[0])'
 STAMP_COLUMNS = [classad.text_of("Name"), "int(LastHeardFrom)"]
 ID_COLUMN = f"{HAS_UUID} ? {classad.evaluated_text_of(UUID)} : {classad.text_of('Machine')}"
 _LOAD_COLUMNS = [

@@ -142,8 +142,18 @@ class Startd:
             elif abs((classad.read_number(started) or 0) - ad.started) <= _SAME_START:
                 by_start.append(name)
         startd_name = self._slot.name.partition("@")[2]
-        by_name = [name for name in by_start if name == startd_name or self._slot.drone in name]
-        for candidates in by_uuid, by_name, by_start:
-            if len(candidates) == 1:
-                return f"{on_machine} && {classad.equals('Name', candidates[0])}"
-        return None
+        candidates = by_uuid or [name for name in by_start if name == startd_name]
+        if not candidates and not await self._has_twin(ad):
+            candidates = by_start
+        if len(candidates) != 1:
+            return None
+        return f"{on_machine} && {classad.equals('Name', candidates[0])}"
+
+    async def _has_twin(self, ad: _Ad) -> bool:
+        """Whether another startd started there with ours, so that a master may be that one's."""
+        constraint = (
+            f"{classad.equals('Machine', ad.machine)} && !({classad.equals('MyAddress', ad.address)})"
+            f" && DaemonStartTime >= {ad.started - 2 * _SAME_START}"
+            f" && DaemonStartTime <= {ad.started + 2 * _SAME_START}"
+        )
+        return bool(await self._access.query("slot", self._slot.collector, constraint, ["0", "0"]))

@@ -87,6 +87,9 @@ def test_executors(load, spelling, kind):
         (SECTION + "  executor: ssh", "start it with a tag"),
         (SECTION + "  executor: !SSHExecutor {hots: a}", "did you mean host"),
         (SECTION + "  executor: !SSHExecutor {port: 1}", "host is missing"),
+        (SECTION + "    json:", "options.json would hide drones"),
+        (SECTION + "Daemon: {port: !!bool x}", "Daemon.port"),
+        (SECTION.replace("max_age: ", "max_age:\u00a0"), "no-break space"),
         (SECTION + "Deamon: {}", "unknown section; did you mean Daemon"),
         (SECTION + "Daemon: {port: 70000}", "Daemon.port: expected int <= 65535"),
         (SECTION + "Daemon: {tls_key: k}", "tls_key needs tls_cert"),
@@ -121,6 +124,20 @@ def test_errors_quote_no_secret(load, line):
     with pytest.raises(ConfigError) as caught:
         load(f"{SECTION}  executor: !SSHExecutor\n    host: 127.0.0.1\n    {line}\n")
     assert "hunter2" not in str(caught.value)
+
+
+def test_option_quoted_for_tardis_shell(load):
+    options = load(SECTION + """    constraint: "'Cpus >= 0'"\n""").batch_system.options
+    assert options["constraint"] == "Cpus >= 0"
+
+
+@pytest.mark.parametrize(
+    "line", ["known_hosts: /nope", "client_keys: [{a: b}]", "tunnel: {host: a, client_keys: /nope}"]
+)
+def test_unusable_ssh_values_are_found_before_connecting(load, line):
+    config = load(f"{SECTION}  executor: !SSHExecutor\n    host: 127.0.0.1\n    {line}\n")
+    with pytest.raises(ConfigError, match=r"BatchSystem\.executor"):
+        config.adapter()
 
 
 def test_example_is_valid():

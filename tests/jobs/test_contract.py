@@ -93,7 +93,7 @@ async def test_spec_reaches_the_ad(jobs, shared_pool):
         "RequestGPUs": 1,
         "JobPrio": -3,
         "AcctGroup": "group.sub",
-        "AllowedExecuteDuration": 3600,
+        "AllowedJobDuration": 3600,
         "JobBatchName": spec.batch_name,
         "KillSig": "SIGUSR1",
         "StreamOut": True,
@@ -140,7 +140,7 @@ async def test_how_jobs_end(jobs, source):
         "slow": ("held", None, None),
     }
     slow = jobs.jobs["slow"]
-    assert (slow.hold_code, slow.timed_out, "duration" in slow.reason) == (47, True, True)
+    assert (slow.hold_code, slow.timed_out, "duration" in slow.reason) == (46, True, True)
 
 
 async def test_evictions_are_counted_and_a_restart_loop_ends_on_hold(jobs, shared_pool):

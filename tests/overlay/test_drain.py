@@ -5,7 +5,7 @@ import pytest
 from tardis_condor import DrainDeferred, DrainError
 from tardis_condor.overlay.drainer import CONCURRENT_DRAINS
 from tardis_condor.sandbox import Pool
-from tardis_condor.sandbox.ads import advertise, slot_ad
+from tardis_condor.sandbox.ads import advertise, slot_ad, withdraw
 from tardis_condor.sandbox.payload import Payload
 from tests.support import Recorder, adapter_for, eventually, reaches, status_of
 
@@ -163,3 +163,49 @@ async def test_many_drains_run_with_bounded_concurrency(sandbox):
     assert set(outcomes) == {"draining"}
     assert sum(argv[0] == "condor_drain" for argv in recorder.commands) == len(uuids)
     assert recorder.most_running == CONCURRENT_DRAINS
+
+
+async def test_neighbour_is_not_stopped_in_place_of_a_drone_without_a_master_ad(sandbox):
+    pool = Pool(sandbox, knobs={"COLLECTOR_REQUIREMENTS": 'Name =!= "hidden@localhost"'}).start()
+    pool.drone("d", knobs={"MASTER_NAME": "hidden"}).start()
+    pool.drone("neighbour", knobs={"START": 'Owner == "nobody else"'}).start()
+    pool.wait_for_ad("-master", "-constraint", "STARTD_StartTime > 0")
+    Payload(pool).wait_until_running()
+    async with adapter_for(pool) as adapter:
+        with pytest.raises(DrainDeferred, match="MASTER_ATTRS"):
+            await adapter.drain_machine("d")
+
+
+async def test_ad_of_an_earlier_drain_does_not_make_a_busy_drone_drained(pool):
+    pool.start_drone("d", knobs=RETIRES)
+    pool.run("condor_drain", "slot1@d@localhost")
+    pool.wait_for_ad("-constraint", 'State == "Drained" && Activity == "Idle"')
+    async with adapter_for(pool, max_age=600) as adapter:
+        await adapter.cancel_drain("d")
+        Payload(pool).wait_until_running()
+        await adapter.drain_machine("d")
+        assert await status_of(adapter, "d") == "Draining"
+
+
+async def test_drone_that_was_only_away_is_drained_when_it_returns(pool):
+    startd = pool.start_drone("d").daemon("startd")
+    address = pool.run("condor_status", "-af", "MyAddress")
+    async with adapter_for(pool, collector_warmup=0, absence_grace=600) as adapter:
+        await adapter.refresh()
+        startd.suspend()
+        withdraw(pool, [{"Name": '"slot1@d@localhost"', "MyAddress": f'"{address}"'}])
+        await eventually(lambda: "d" in adapter.cache.snapshot.missing)
+        assert await adapter.drain_machine("d") == "gone"
+        startd.resume()
+        await reaches(adapter, "d", "Drained")
+
+
+@pytest.mark.parametrize(("retirement", "outcome"), [(86400, "draining"), (0, "stopping")])
+async def test_rights_on_the_collector_are_enough(pool, retirement, outcome):
+    trusts_collector = NO_ADMIN | {"SEC_ENABLE_REMOTE_ADMINISTRATION": "true"}
+    pool.start_drone("d", knobs=trusts_collector | {"MaxJobRetirementTime": retirement})
+    jobs = Payload(pool).wait_until_running()
+    async with adapter_for(pool) as adapter, adapter_for(pool) as onlooker:
+        assert await adapter.drain_machine("d") == outcome
+        await reaches(onlooker, "d", "Draining")
+    assert jobs.finish()

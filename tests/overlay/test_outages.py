@@ -190,6 +190,8 @@ async def test_drone_of_no_configured_site_is_looked_up_when_asked_about(pool):
     async with adapter_for(pool, prefixes=["ours-"], collector_warmup=0) as adapter:
         await adapter.refresh()
         assert list(adapter.cache) == ["ours-1"]
-        assert await status_of(adapter, "live") == "Available"
+        assert (
+            await asyncio.gather(*(status_of(adapter, "live") for _ in "abc")) == ["Available"] * 3
+        )
         pool.manager.kill()
         assert await status_of(adapter, "theirs-1") == "Unknown"

@@ -40,6 +40,7 @@ def state(name, activity="Idle", jobs=0):
         ([state("Unheard of")], "Available"),
         ([state("Owner")], "NotAvailable"),
         ([state("Owner", jobs=1)], "Draining"),
+        ([state("Owner", jobs=8) | {"Cpus": 0}], "Draining"),
         ([state("Owner") | {"NumDynamicSlots": None, "Cpus": 1}], "Draining"),
         ([state("Drained", "Retiring", 1)], "Draining"),
         ([state("Drained", "Idle", 1)], "Draining"),

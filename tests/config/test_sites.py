@@ -1,0 +1,138 @@
+import math
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tardis_condor import ConfigError
+from tardis_condor.config import load_config
+from tardis_condor.config.pipeline import build_pipeline
+from tardis_condor.config.sites import read_fleet
+from tardis_condor.drones.model import Drone
+from tardis_condor.drones.pools import FleetPool
+from tardis_condor.drones.registry import Registry
+from tardis_condor.drones.settings import Kind
+
+CONFIG = """\
+pipeline:
+  - !LinearController {low_utilisation: 0.9, high_allocation: 0.9, rate: 1}
+  - !Limiter {minimum: 1}
+  - __type__: tardis.resources.poolfactory.create_composite_pool
+tardis:
+  Plugins:
+    SqliteRegistry: {db_file: drone_registry.db}
+  BatchSystem: {adapter: HTCondor, max_age: 1}
+  Sites:
+    - name: TOPAS
+      adapter: HTCondor
+      quota: -1
+      drone_minimum_lifetime: 3600
+      drone_heartbeat_interval: 30
+  TOPAS:
+    max_age: 1
+    bulk_size: 50
+    bulk_delay: 0.5
+    MachineTypes:
+      - wholenode
+    MachineTypeConfiguration:
+      wholenode:
+        jdl: pilot.jdl
+        SubmitOptions: {spool: null, pool: 127.0.0.1, name: schedd, batch-name: x}
+    MachineMetaData:
+      wholenode: {Cores: 42, Memory: 0.5, Disk: 1.5}
+"""
+JDL = """\
+executable = start.sh
+output = logs/$$(cluster).out
+environment=${Environment};Own=1
+arguments = ${Arguments}
+request_memory=${Memory}
+request_disk=$Disk
+queue 1
+"""
+KIND = Kind("TOPAS", "wholenode")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(text=CONFIG, jdl=JDL):
+        (tmp_path / "config.yaml").write_text(text)
+        (tmp_path / "pilot.jdl").write_text(jdl, newline="")
+        config = load_config(tmp_path / "config.yaml")
+        settings = read_fleet(config)
+        build_pipeline(config, FleetPool(settings))
+        return settings
+
+    return write_and_read
+
+
+@pytest.mark.parametrize(
+    "jdl", [JDL, "\ufeff" + JDL.replace("\n", "\r\n"), JDL.replace("queue 1\n", "")]
+)
+def test_tardis_config_runs_unchanged(read, jdl):
+    settings = read(jdl=jdl)
+    site, machine = settings.sites["TOPAS"], settings.types[KIND]
+    assert (site.quota, site.lifetime, site.heartbeat, site.bulk_size) == (math.inf, 3600, 30, 50)
+    assert (machine.target, machine.submit_options) == (
+        ("schedd", "127.0.0.1", True),
+        ["-batch-name", "x"],
+    )
+    assert machine.jdl.replace("$(tardis_condor_key)", "ID").splitlines() == [
+        "executable = start.sh",
+        "output = logs/$(cluster).out",
+        "environment=TardisDroneCores=42;TardisDroneMemory=512;TardisDroneDisk=1572864;TardisDroneUuid=ID;Own=1",
+        "arguments = --cores=42 --memory=512 --disk=1572864 --uuid=ID",
+        "request_memory=512",
+        "request_disk=1572864",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("      adapter: HTCondor", "      adapter: Slurm", "TARDIS bridge"),
+        ("SqliteRegistry", "TelegrafMonitoring", "TARDIS bridge"),
+        ("  Plugins:", "  Services: {restapi: !TardisRestApi {}}\n  Plugins:", "TARDIS bridge"),
+        ("    bulk_size", "    quota", "TOPAS.quota: unknown key"),
+        ("pilot.jdl", "absent.jdl", "absent.jdl: No such file"),
+        ("Cores: 42", "cores: 42", "did you mean Cores"),
+        ("      wholenode:\n", "      wholnode:\n", "did you mean wholenode"),
+        ("  TOPAS:", "  Topas:", "section TOPAS is missing"),
+        ("!Limiter", "!Limitter", "Limitter"),
+        ("rate: 1", "rate: -1", "out of range"),
+        ("$Disk", "$Disc", "did you mean Disk"),
+        ("$$(cluster)", "$(cluster)", "write $$"),
+        ("queue 1", "queue 5", "one job"),
+    ],
+)
+def test_mistakes_get_one_line(read, old, new, message):
+    with pytest.raises(ConfigError, match=r"config\.yaml:\d+") as caught:
+        read(CONFIG.replace(old, new), JDL.replace(old, new))
+    assert message in str(caught.value)
+    assert "\n" not in str(caught.value)
+
+
+def test_registry_keeps_drones_and_owner_and_refuses_a_newer_format(read, tmp_path):
+    path, settings = tmp_path / "drones.db", read()
+    stored = {
+        "uuid": "d",
+        "kind": KIND,
+        "queue": "q",
+        "cores": 4,
+        "created": 1,
+        "job": (7, 0),
+        "joined": 2,
+    }
+    with closing(Registry(path, "first")) as registry:
+        registry.save({"d": Drone(**stored), "e": Drone(**stored)})
+        registry.save({"d": Drone(**stored)})
+    with closing(Registry(path, "second")) as registry:
+        (drone,) = registry.restore(settings, 0).drones.values()
+        assert ({name: getattr(drone, name) for name in stored}, registry.owner) == (
+            stored,
+            "first",
+        )
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA user_version = 2")
+    with pytest.raises(ConfigError, match="upgrade"):
+        Registry(path, "")

@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import pytest
+
+from tardis_condor.sandbox import Pool, wait_until
+from tardis_condor.sandbox.service import Daemon, site_sections
+from tests.daemon.http import call
+
+
+class World:
+    """An overlay without machines, a site with one, and a daemon between them."""
+
+    def __init__(self, sandbox):
+        self.overlay = Pool(sandbox, "overlay").start()
+        self.site = Pool(sandbox, "site").start()
+        self.worker = self.site.start_drone("worker", cpus=8, memory=8192)
+
+    def configure(self, name="daemon", *, quota=4, jdl=None, **scaling):
+        self.sections = site_sections(self.site, quota=quota, **{"idle_timeout": "2s"} | scaling)
+        self.daemon = Daemon(self.overlay, name, **self.sections)
+        if jdl:
+            (self.daemon.folder / "pilot.jdl").write_text(jdl)
+            self.daemon.configure(
+                Site={"MachineTypeConfiguration": {"small": {"jdl": "pilot.jdl"}}}
+            )
+        self.daemon.configure(BatchSystem={"absence_grace": "1s"})
+        return self.daemon
+
+    def operator_jdl(self):
+        """A pilot as operators write them: its own script, and no retirement time."""
+        script = Path(self.site.path, "pilot.sh")
+        template = self.overlay.drone("template", cpus=2, memory=1536)
+        script.write_text(f"""#!/bin/bash
+            uuid=$TardisDroneUuid; mkdir -p log spool execute
+            sed "s/= *\\(\\"\\?\\)template/= \\1$uuid/; s|^LOCAL_DIR.*|LOCAL_DIR = $PWD|" {template.config} > config
+            exec env -i CONDOR_CONFIG=$PWD/config TARDIS_CONDOR_SANDBOX={self.site.sandbox.path} \\
+                "$_CONDOR_BIN/../sbin/condor_master" -f
+        """)
+        script.chmod(0o700)
+        return (
+            f'executable = {script}\nshould_transfer_files = YES\ntransfer_output_files = ""\n'
+            "environment=${Environment};Extra=$$(Cluster)\nrequest_cpus=${Cores}\n"
+            "request_memory=${Memory}\nrequest_disk=${Disk}\nqueue 1\n"
+        )
+
+    def fleet(self):
+        return call(self.daemon, "/v1/drones").body
+
+    def drones(self, phase=None):
+        return {d["uuid"] for d in self.fleet()["drones"] if phase in (None, d["phase"])}
+
+    def wait_for(self, count, phase=None):
+        def reached():
+            found = self.drones(phase)
+            return [found] if len(found) == count else None
+
+        return wait_until(reached, f"{count} drones in phase {phase}; {self.daemon.log}")[0]
+
+    def wait_for_log(self, text):
+        wait_until(lambda: text in self.daemon.log.read_text(), text)
+
+    def pilots(self):
+        return self.site.run("condor_q", "-af", "ClusterId").split()
+
+    def pilots_ever(self):
+        return len(self.pilots()) + len(self.site.run("condor_history", "-af", "ClusterId").split())
+
+    def let_passes_go_by(self, seconds):
+        """Measured by the daemon's own reports, so that it surely ran meanwhile."""
+
+        def uptime():
+            return call(self.daemon, "/v1/machines").body["pool"]["collectors"][0]["uptime"]
+
+        start = uptime()
+        wait_until(lambda: uptime() >= start + seconds, "time to pass")
+
+
+@pytest.fixture
+def world(sandbox):
+    made = World(sandbox)
+    yield made
+    if hasattr(made, "daemon") and made.daemon.log.exists():
+        print(log := made.daemon.log.read_text())
+        assert "Traceback" not in log

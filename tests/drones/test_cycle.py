@@ -1,0 +1,113 @@
+"""Pilots on real pools, from idle jobs back to zero."""
+
+import signal
+import sys
+
+import pytest
+import yaml
+
+from tardis_condor.sandbox import wait_until
+from tardis_condor.sandbox.payload import Payload
+from tardis_condor.sandbox.sshd import SSHServer
+from tests.daemon.http import call
+
+PIPELINE = """
+pipeline:
+  - !LinearController {low_utilisation: 0.5, high_allocation: 0.5, rate: 1, interval: 0.5}
+  - __type__: cobald.decorator.standardiser.Standardiser
+    maximum: 100
+  - !TardisPoolFactory
+"""
+
+
+def test_rests_at_zero_then_serves_jobs_over_ssh_and_returns_to_zero(world):
+    daemon = world.configure(quota=8)
+    server = SSHServer(world.site.sandbox, world.site.environment).start()
+    daemon.configure(Site={"executor": {"__type__": "SSHExecutor", **server.parameters}})
+    assert daemon.cli("check").returncode == 0
+    daemon.start()
+    Payload(world.overlay, cpus=64)  # fits no machine type
+    world.let_passes_go_by(3)
+    assert world.pilots_ever() == 0
+    jobs = Payload(world.overlay, 3).wait_until_running()
+    world.wait_for(2, "available")
+    token = next(server.home.rglob("pilot.token")).read_text().strip()
+    assert token not in world.site.run("condor_q", "-long") + daemon.log.read_text()
+    assert (
+        'tardis_condor_supply_cores{machine_type="small",site="Site"} 4.0'
+        in call(daemon, "/metrics").body
+    )
+    assert "idle jobs need it" in call(daemon, "/").body
+    assert jobs.finish()
+    world.wait_for(0)
+    assert (world.pilots(), world.pilots_ever()) == ([], 2)
+
+
+def test_pipeline_drains_a_busy_drone_without_retirement_time_and_loses_no_job(world):
+    """All cores and a quarter of the memory: the controller takes that for waste."""
+    daemon = world.configure(quota=2, jdl=world.operator_jdl())
+    daemon.config.write_text(daemon.config.read_text() + PIPELINE)
+    daemon.start()
+    jobs = Payload(world.overlay, 1, cpus=2, memory=384).wait_until_running()
+    world.wait_for_log("drain requested, stopping")
+    world.wait_for(1, "draining")
+    assert jobs.finish()
+    world.wait_for(0)
+    assert (world.fleet()["demand"], world.pilots_ever()) == (0, 1)
+    daemon.process.send_signal(signal.SIGTERM)
+    assert daemon.process.wait(5) == 0
+
+
+@pytest.mark.parametrize("controller", ["!TardisCondorController", "!LinearController {rate: 2}"])
+def test_under_cobald_daemon(world, controller):
+    daemon = world.configure(quota=2)
+    pipeline = daemon.folder / "cobald.yaml"
+    pipeline.write_text(
+        f"pipeline:\n  - {controller}\n  - !TardisCondorPool {{configuration: {daemon.config}}}\n"
+    )
+    world.site.sandbox.spawn([sys.executable, "-m", "cobald.daemon", pipeline], log=daemon.log)
+    assert Payload(world.overlay, 2).finish()
+    world.wait_for(0)
+
+
+def test_jobs_that_no_drone_attracts_get_no_further_pilots_but_others_do(world):
+    world.configure(quota=2).start()
+    Payload(world.overlay, commands="requirements = HasUnicorn")
+    world.wait_for_log("backing off")
+    world.wait_for(0)
+    world.let_passes_go_by(3)
+    assert world.pilots_ever() == 1
+    assert Payload(world.overlay).finish()
+
+
+def test_unused_pilot_exits_by_itself_when_the_daemon_is_dead(world):
+    daemon = world.configure(idle_timeout="1h")
+    daemon.configure(Pilot={"unused_timeout": "3s"})
+    daemon.start()
+    jobs = Payload(world.overlay).wait_until_running()
+    daemon.stop(signal.SIGKILL)
+    assert jobs.finish()
+    wait_until(lambda: not world.pilots(), "the pilot to exit")
+    assert world.site.run("condor_history", "-af", "JobStatus") == "4"
+
+
+def test_dry_run_prints_decisions_and_acts_on_none(world):
+    daemon = world.configure()
+    Payload(world.overlay, 3)
+    command = [sys.executable, "-m", "tardis_condor", "run", "--dry-run", "-c", daemon.config]
+    world.site.sandbox.spawn(command, log=daemon.log)
+    world.wait_for_log("would submit 2 pilots of Site/small: idle jobs need it")
+    assert world.pilots_ever() == 0
+    assert not daemon.state_dir.exists()
+
+
+def test_lower_quota_on_reload_drains_without_losing_a_job(world):
+    daemon = world.configure(idle_timeout="1h").start()
+    jobs = Payload(world.overlay, 4).wait_until_running()
+    world.wait_for(2, "available")
+    sites = yaml.safe_load(daemon.config.read_text())["Sites"]
+    daemon.configure(Sites=[sites[0] | {"quota": 2}])
+    daemon.process.send_signal(signal.SIGHUP)
+    world.wait_for(1, "draining")
+    assert jobs.finish()
+    world.wait_for(1)

@@ -1,0 +1,174 @@
+"""Crashes and bad pilots, on real pools."""
+
+import shutil
+import signal
+import sqlite3
+import urllib.request
+from contextlib import closing
+
+import pytest
+
+from tardis_condor.sandbox import wait_until
+from tardis_condor.sandbox.folder import free_port
+from tardis_condor.sandbox.payload import Payload
+
+SLEEPS = "executable = /bin/sh\narguments = \"-c 'exec sleep 600' ${Arguments}\"\n"
+WAITS = SLEEPS + "requirements = false\n"
+
+
+def test_site_schedd_restart_changes_nothing(world):
+    world.configure(quota=2).start()
+    jobs = Payload(world.overlay).wait_until_running()
+    drones = world.wait_for(1, "available")
+    master = world.site.manager.daemon("master")
+    master.suspend()
+    world.site.manager.daemon("schedd").kill()
+    wait_until(lambda: not world.fleet()["sites"][0]["reachable"], "the outage to show")
+    assert world.drones("available") == drones
+    master.resume()
+    world.wait_for_log("site Site answers")
+    assert world.drones() == drones
+    assert jobs.finish()
+    world.wait_for(0)
+
+
+def test_nothing_is_removed_while_the_overlay_is_down(world):
+    world.configure(quota=2, jdl=WAITS).start()
+    Payload(world.overlay)
+    world.wait_for(1, "queued")
+    world.overlay.manager.kill()
+    world.wait_for_log("does not answer")
+    world.site.run("condor_hold", "-all")
+    wait_until(lambda: world.fleet()["drones"][0]["phase_age"] > 6, "passes")
+    assert len(world.pilots()) == 1
+    world.overlay.start()
+    world.wait_for_log("withdraw")
+
+
+@pytest.mark.parametrize("lost", ["nothing", "state folder"])
+def test_restart_after_kill_runs_no_second_quota(world, lost):
+    daemon = world.configure(jdl=WAITS).start()
+    Payload(world.overlay, 20)
+    while "submit 2 pilots" not in daemon.log.read_text():  # so the kill lands around the submit
+        assert daemon.process.poll() is None
+    daemon.stop(signal.SIGKILL)
+    daemon.configure(Site={"timeout": "2s"})
+    daemon.start()
+    before = world.wait_for(2, "queued")
+    daemon.stop(signal.SIGKILL)
+    if lost != "nothing":
+        shutil.rmtree(daemon.state_dir)
+    daemon.start()
+    world.let_passes_go_by(3)
+    assert (world.drones("queued"), world.pilots_ever()) == (before, 2)
+
+
+def test_two_daemons_on_one_schedd_leave_each_other_alone(world):
+    Payload(world.overlay, 20)
+    first = world.configure("first", quota=2, jdl=WAITS).start()
+    theirs = world.wait_for(1, "queued")
+    world.configure("second", quota=0, jdl=WAITS).start()
+    world.let_passes_go_by(3)
+    assert world.drones() == set()
+    world.daemon = first
+    assert (world.drones("queued"), len(world.pilots())) == (theirs, 1)
+
+
+def test_pilots_that_never_join_are_removed_and_demand_goes_elsewhere(world):
+    daemon = world.configure(quota=2, jdl=SLEEPS, join_timeout="8s", breaker_failures=1)
+    other = world.sections["Sites"][0] | {"name": "Spare"}
+    daemon.configure(Sites=[*world.sections["Sites"], other], Spare=world.sections["Site"])
+    daemon.start()
+    assert Payload(world.overlay).finish()
+    assert "did not join within join_timeout" in daemon.log.read_text()
+    assert [site["breaker"] for site in world.fleet()["sites"]] == ["open", "closed"]
+
+
+def test_refused_submits_open_the_breaker(world):
+    world.configure(jdl=SLEEPS + "requirements = (\n").start()
+    Payload(world.overlay)
+    wait_until(lambda: world.fleet()["sites"][0]["breaker"] == "open", "the breaker")
+    assert "Parse error" in world.fleet()["sites"][0]["last_failure"]
+    assert world.drones() == set()
+
+
+def test_preempted_pilot_joins_again_and_one_killed_with_its_ad_left_is_replaced(world):
+    world.configure(quota=2, idle_timeout="1h").start()
+    assert Payload(world.overlay).finish()
+    (uuid,) = world.wait_for(1, "available")
+    world.site.run("condor_vacate_job", "-fast", "-all")
+    wait_until(
+        lambda: world.site.run("condor_q", "-af", "NumJobStarts", "JobStatus") == "2 2", "a restart"
+    )
+    assert Payload(world.overlay).finish()
+    assert world.wait_for(1, "available") == {uuid}
+    starter = world.worker.daemon("starter")
+    for process in starter.children(recursive=True):
+        process.kill()
+    world.wait_for(0)
+    assert call_status(world, uuid) == "Available"  # its ad is still there
+    Payload(world.overlay)
+    assert world.wait_for(1, "available") != {uuid}
+
+
+def call_status(world, uuid):
+    return world.daemon.cli("status", uuid).stdout.split()[1]
+
+
+def test_pilot_with_static_slots_is_never_removed_for_not_joining(world):
+    daemon = world.configure(quota=2, join_timeout="1s")
+    static = {"SLOT_TYPE_1_PARTITIONABLE": "false"}
+    daemon.configure(
+        Pilot={"config": world.sections["Pilot"]["config"] | static},
+        Scaling={"join_timeout": "10s"},
+    )
+    daemon.start()
+    jobs = Payload(world.overlay).wait_until_running()
+    world.wait_for_log("stays: it has a slot that is not drained")
+    assert jobs.finish()
+
+
+def test_drones_of_tardis_are_adopted_and_its_registry_stays_untouched(world):
+    jdl = world.operator_jdl()
+    daemon = world.configure(quota=2, jdl=jdl)
+    filled = jdl.replace("${Environment}", "TardisDroneUuid=site-0123456789").replace("$$", "$")
+    for name in "Cores", "Memory", "Disk":
+        filled = filled.replace(f"${{{name}}}", "2")
+    world.site.run("condor_submit", stdin=filled)
+    world.site.run("condor_submit", stdin="executable = /bin/true\nrequirements = false\nqueue")
+    jobs = Payload(world.overlay).wait_until_running()
+    registry = daemon.folder / "tardis" / "drones.db"
+    write_tardis_registry(
+        registry, {"site-0123456789": "1.0", "site-reused": "2", "site-ended": "9.0"}
+    )
+    before = {path: path.read_bytes() for path in registry.parent.iterdir()}
+    port = free_port()
+    plugins = {
+        "SqliteRegistry": {"db_file": str(registry)},
+        "PrometheusMonitoring": {"addr": "127.0.0.1", "port": port},
+    }
+    daemon.configure(Plugins=plugins)
+    daemon.start()
+    assert world.wait_for(1, "available") == world.drones() == {"site-0123456789"}
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        f"http://127.0.0.1:{port}/metrics"
+    ) as reply:
+        assert b"tardis_condor_pilots" in reply.read()
+    assert jobs.finish()
+    world.wait_for(0)
+    assert world.pilots() == ["2"]
+    assert {path: path.read_bytes() for path in registry.parent.iterdir()} == before
+
+
+def write_tardis_registry(path, jobs):
+    """With TARDIS's own code."""
+    from tardis.configuration.configuration import Configuration
+    from tardis.plugins.sqliteregistry import SqliteRegistry
+
+    path.parent.mkdir()
+    sections = {"Sites": [{"name": "Site"}], "Site": {"MachineTypes": ["small"]}}
+    Configuration(sections | {"Plugins": {"SqliteRegistry": {"db_file": str(path)}}})
+    SqliteRegistry()
+    with closing(sqlite3.connect(path)) as db, db:
+        columns = "drone_uuid, remote_resource_uuid, state_id, site_id, machine_type_id"
+        db.executemany(f"INSERT INTO Resources ({columns}) VALUES (?, ?, 1, 1, 1)", jobs.items())
