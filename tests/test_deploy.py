@@ -2,7 +2,8 @@ import re
 import subprocess
 from pathlib import Path
 
-from tardis_condor.sandbox.service import Daemon, site_sections
+from tardis_condor.sandbox.service import Daemon
+from tardis_condor.sandbox.sites import site_sections
 from tests.daemon.http import call
 from tests.tools import program
 

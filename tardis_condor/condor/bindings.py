@@ -129,8 +129,8 @@ class PoolBindings:
     async def cancel_drain(self, startd: str, collector: str) -> None:
         await self._call("cancel_drain", startd, collector)
 
-    async def stop_startd_peacefully(self, master_constraint: str, collector: str) -> None:
-        await self._call("stop_startd_peacefully", master_constraint, collector)
+    async def stop_startd_peacefully(self, startd: str, master: str, collector: str) -> None:
+        await self._call("stop_startd_peacefully", startd, master, collector)
 
 
 class ScheddBindings:

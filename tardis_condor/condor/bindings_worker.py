@@ -59,10 +59,15 @@ class Calls:
             raise LookupError("the collector no longer lists it")
         self._htcondor.Startd(location).cancelDrainJobs()
 
-    def stop_startd_peacefully(self, constraint: str, pool: str) -> None:
-        (master,) = self._ads("master", pool, constraint, _LOCATION)
-        self._require_administrator(master)  # the command itself gets no reply
-        self._htcondor.send_command(master, _DAEMON_OFF_PEACEFUL, "STARTD")
+    def stop_startd_peacefully(self, startd: str, master: str, pool: str) -> None:
+        for kind, constraint, command in (
+            ("slot", startd, [self._htcondor.DaemonCommand.SetPeacefulShutdown]),
+            ("master", master, [_DAEMON_OFF_PEACEFUL, "STARTD"]),
+        ):
+            location = self._ads(kind, pool, constraint, _LOCATION)[0]
+            self._require_administrator(location)  # the command itself gets no reply
+            location["MyType"] = "DaemonMaster"  # send_command knows no slots
+            self._htcondor.send_command(location, *command)
 
     def schedd_name(self, where: Where) -> str:
         """The bindings guess the local one's name; it is in the file that the tools read."""

@@ -34,8 +34,12 @@ class PoolAccess(Protocol):
 
     async def cancel_drain(self, startd: str, collector: str) -> None: ...
 
-    async def stop_startd_peacefully(self, master_constraint: str, collector: str) -> None:
-        """Tell a master to stop its startd once the jobs have ended by themselves."""
+    async def stop_startd_peacefully(self, startd: str, master: str, collector: str) -> None:
+        """Stop a startd once its jobs have ended by themselves. Both are given as constraints.
+
+        The master only sends SIGTERM, which evicts the jobs unless the startd has been told to be
+        peaceful. So the master is not asked unless that has succeeded.
+        """
 
     async def aclose(self) -> None: ...
 

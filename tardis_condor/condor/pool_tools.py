@@ -46,27 +46,33 @@ class PoolTools(Tools):
         if result.exit_code:
             raise CondorError(one_line(result.stderr))
 
-    async def stop_startd_peacefully(self, master_constraint: str, collector: str) -> None:
-        result = await self._administer(
-            *("condor_off", "-pool", collector, "-peaceful", "-startd"),
-            *("-constraint", master_constraint),
-        )
-        if result.exit_code or b"Kill-Daemon-Peacefully" not in result.stdout:
-            raise CondorError(one_line(result.stderr + result.stdout))
+    async def stop_startd_peacefully(self, startd: str, master: str, collector: str) -> None:
+        for constraint, step in (
+            (startd, b"Set-Peaceful-Shutdown"),
+            (master, b"Kill-Daemon-Peacefully"),
+        ):
+            result = await self._administer(
+                "condor_off", "-pool", collector, "-peaceful", "-startd", "-constraint", constraint
+            )
+            if b'Sent "%s"' % step not in result.stdout:  # its exit code tells nothing
+                raise CondorError(one_line(result.stderr + result.stdout))
 
     async def _administer(self, *argv: str) -> Result:
         """A collector lends its rights over a drone only to a client that has authenticated, and
         by default the tools do not for a lookup. A restricted SSH wrapper may refuse `env`, though.
         """
         result = await self._run(*argv)
-        if result.exit_code and any(sign in result.stderr + result.stdout for sign in _DENIED):
+        if _is_denied(result):
             again = await self._run("env", "_CONDOR_SEC_CLIENT_AUTHENTICATION=REQUIRED", *argv)
-            if again.exit_code == 0 or b"error code" in again.stderr:
+            if b"Sent " in again.stdout or b"error code" in again.stderr:
                 return again
         return result
 
 
-_DENIED = (b"Failed to start", b"Can't send", b"DENIED")
+def _is_denied(result: Result) -> bool:
+    return any(sign in result.stderr for sign in (b"Failed to start", b"Can't send"))
+
+
 _DRAIN_REFUSALS = {
     "error code 10001": DrainReply.ALREADY_DRAINING,
     "error code 10003": DrainReply.CHECK_FAILED,

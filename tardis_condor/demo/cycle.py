@@ -6,7 +6,8 @@ from typing import Any
 from tardis_condor.demo.stage import ask, expect, say, show_command
 from tardis_condor.sandbox import Pool, wait_until
 from tardis_condor.sandbox.payload import Payload
-from tardis_condor.sandbox.service import Daemon, site_sections
+from tardis_condor.sandbox.service import Daemon
+from tardis_condor.sandbox.sites import site_sections
 
 
 def show(overlay: Pool) -> Daemon:

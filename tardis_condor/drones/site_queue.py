@@ -33,7 +33,7 @@ _COLUMNS = [
     classad.text_of(KEY),
     classad.text_of(_TYPE),
     "JobStatus",
-    "int(NumJobStarts)",
+    "int(NumShadowStarts)",  # NumJobStarts reaches the schedd minutes late
     f"HoldReasonCode =?= {SPOOLING}",
     f"JobStatus == 5 ? {classad.evaluated_text_of('HoldReason')} : 0",
 ]

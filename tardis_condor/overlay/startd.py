@@ -66,7 +66,8 @@ class Startd:
                 raise CondorError(
                     "no master ad is clearly its own; put TardisDroneUuid in MASTER_ATTRS"
                 )
-            await self._access.stop_startd_peacefully(master, self._slot.collector)
+            startd = classad.equals("MyAddress", outcome.address)
+            await self._access.stop_startd_peacefully(startd, master, self._slot.collector)
         except TardisCondorError as error:
             raise DrainDeferred(
                 f"a drain would evict its jobs, and a peaceful stop failed ({error})"

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -75,24 +74,3 @@ class Daemon:
 
     def _command(self, *arguments: str) -> list[str | Path]:
         return [sys.executable, "-m", "tardis_condor", *arguments, "-c", self.config]
-
-
-def site_sections(site: Pool, *, quota: int, **scaling: object) -> dict[str, Any]:
-    """Config sections for built-in pilots of 2 cores at `site`, at the pace of a sandbox."""
-    quick = {
-        "UPDATE_INTERVAL": 2,
-        "MASTER_UPDATE_INTERVAL": 2,
-        "DEAD_COLLECTOR_MAX_AVOIDANCE_TIME": 1,
-    }
-    return {
-        "Sites": [
-            {"name": "Site", "adapter": "HTCondor", "quota": quota, "drone_heartbeat_interval": 1}
-        ],
-        "Site": {
-            "executor": local_executor(site),
-            "MachineTypes": ["small"],
-            "MachineMetaData": {"small": {"Cores": 2, "Memory": 1.5, "Disk": 0.1}},
-        },
-        "Scaling": {"interval": "0.5s", **scaling},
-        "Pilot": {"config": quick | {"DOCKER": "", "SINGULARITY": "", "JAVA": ""}},
-    }

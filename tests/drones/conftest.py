@@ -1,9 +1,8 @@
-from pathlib import Path
-
 import pytest
 
 from tardis_condor.sandbox import Pool, wait_until
-from tardis_condor.sandbox.service import Daemon, site_sections
+from tardis_condor.sandbox.service import Daemon
+from tardis_condor.sandbox.sites import site_sections
 from tests.daemon.http import call
 
 
@@ -25,23 +24,6 @@ class World:
             )
         self.daemon.configure(BatchSystem={"absence_grace": "1s"})
         return self.daemon
-
-    def operator_jdl(self):
-        """A pilot as operators write them: its own script, and no retirement time."""
-        script = Path(self.site.path, "pilot.sh")
-        template = self.overlay.drone("template", cpus=2, memory=1536)
-        script.write_text(f"""#!/bin/bash
-            uuid=$TardisDroneUuid; mkdir -p log spool execute
-            sed "s/= *\\(\\"\\?\\)template/= \\1$uuid/; s|^LOCAL_DIR.*|LOCAL_DIR = $PWD|" {template.config} > config
-            exec env -i CONDOR_CONFIG=$PWD/config TARDIS_CONDOR_SANDBOX={self.site.sandbox.path} \\
-                "$_CONDOR_BIN/../sbin/condor_master" -f
-        """)
-        script.chmod(0o700)
-        return (
-            f'executable = {script}\nshould_transfer_files = YES\ntransfer_output_files = ""\n'
-            "environment=${Environment};Extra=$$(Cluster)\nrequest_cpus=${Cores}\n"
-            "request_memory=${Memory}\nrequest_disk=${Disk}\nqueue 1\n"
-        )
 
     def fleet(self):
         return call(self.daemon, "/v1/drones").body

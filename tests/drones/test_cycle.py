@@ -8,6 +8,7 @@ import yaml
 
 from tardis_condor.sandbox import wait_until
 from tardis_condor.sandbox.payload import Payload
+from tardis_condor.sandbox.sites import operator_jdl
 from tardis_condor.sandbox.sshd import SSHServer
 from tests.daemon.http import call
 
@@ -45,7 +46,7 @@ def test_rests_at_zero_then_serves_jobs_over_ssh_and_returns_to_zero(world):
 
 def test_pipeline_drains_a_busy_drone_without_retirement_time_and_loses_no_job(world):
     """All cores and a quarter of the memory: the controller takes that for waste."""
-    daemon = world.configure(quota=2, jdl=world.operator_jdl())
+    daemon = world.configure(quota=2, jdl=operator_jdl(world.overlay))
     daemon.config.write_text(daemon.config.read_text() + PIPELINE)
     daemon.start()
     jobs = Payload(world.overlay, 1, cpus=2, memory=384).wait_until_running()

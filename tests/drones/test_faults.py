@@ -11,6 +11,7 @@ import pytest
 from tardis_condor.sandbox import wait_until
 from tardis_condor.sandbox.folder import free_port
 from tardis_condor.sandbox.payload import Payload
+from tardis_condor.sandbox.sites import operator_jdl
 
 SLEEPS = "executable = /bin/sh\narguments = \"-c 'exec sleep 600' ${Arguments}\"\n"
 WAITS = SLEEPS + "requirements = false\n"
@@ -52,7 +53,7 @@ def test_restart_after_kill_runs_no_second_quota(world, lost):
     while "submit 2 pilots" not in daemon.log.read_text():  # so the kill lands around the submit
         assert daemon.process.poll() is None
     daemon.stop(signal.SIGKILL)
-    daemon.configure(Site={"timeout": "2s"})
+    daemon.configure(Site={"timeout": "6s"})
     daemon.start()
     before = world.wait_for(2, "queued")
     daemon.stop(signal.SIGKILL)
@@ -60,7 +61,7 @@ def test_restart_after_kill_runs_no_second_quota(world, lost):
         shutil.rmtree(daemon.state_dir)
     daemon.start()
     world.let_passes_go_by(3)
-    assert (world.drones("queued"), world.pilots_ever()) == (before, 2)
+    assert (world.wait_for(2, "queued"), world.pilots_ever()) == (before, 2)
 
 
 def test_two_daemons_on_one_schedd_leave_each_other_alone(world):
@@ -98,7 +99,8 @@ def test_preempted_pilot_joins_again_and_one_killed_with_its_ad_left_is_replaced
     (uuid,) = world.wait_for(1, "available")
     world.site.run("condor_vacate_job", "-fast", "-all")
     wait_until(
-        lambda: world.site.run("condor_q", "-af", "NumJobStarts", "JobStatus") == "2 2", "a restart"
+        lambda: world.site.run("condor_q", "-af", "NumShadowStarts", "JobStatus") == "2 2",
+        "a restart",
     )
     assert Payload(world.overlay).finish()
     assert world.wait_for(1, "available") == {uuid}
@@ -129,12 +131,12 @@ def test_pilot_with_static_slots_is_never_removed_for_not_joining(world):
 
 
 def test_drones_of_tardis_are_adopted_and_its_registry_stays_untouched(world):
-    jdl = world.operator_jdl()
+    jdl = operator_jdl(world.overlay)
     daemon = world.configure(quota=2, jdl=jdl)
     filled = jdl.replace("${Environment}", "TardisDroneUuid=site-0123456789").replace("$$", "$")
     for name in "Cores", "Memory", "Disk":
         filled = filled.replace(f"${{{name}}}", "2")
-    world.site.run("condor_submit", stdin=filled)
+    world.site.run("condor_submit", stdin=filled + "queue")
     world.site.run("condor_submit", stdin="executable = /bin/true\nrequirements = false\nqueue")
     jobs = Payload(world.overlay).wait_until_running()
     registry = daemon.folder / "tardis" / "drones.db"

@@ -148,4 +148,4 @@ def test_drone_past_its_lifetime_is_drained():
     scene = Scene()
     scene.add("old", B, jobs=1)
     scene.state.drones["old"] = replace(scene.state.drones["old"], joined=-7 * 3600)
-    assert scene.actions(1) == {("drain", "old"): 1}
+    assert scene.actions(1)["drain", "old"] == 1

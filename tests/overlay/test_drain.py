@@ -209,3 +209,13 @@ async def test_rights_on_the_collector_are_enough(pool, retirement, outcome):
         assert await adapter.drain_machine("d") == outcome
         await reaches(onlooker, "d", "Draining")
     assert jobs.finish()
+
+
+async def test_peaceful_stop_where_master_and_startd_are_named_differently(pool, adapter):
+    """condor_off alone finds only the master here, and the jobs are evicted."""
+    pool.start_drone("d", knobs={"MASTER_NAME": "something-else"})
+    jobs = Payload(pool).wait_until_running()
+    async with adapter, adapter_for(pool) as onlooker:
+        assert await adapter.drain_machine("d") == "stopping"
+        await reaches(onlooker, "d", "Draining")
+    assert jobs.finish()

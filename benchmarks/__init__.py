@@ -1,0 +1,1 @@
+"""Side-by-side measurements on real daemons. `python -m benchmarks --help` lists them."""

@@ -1,0 +1,42 @@
+import argparse
+import asyncio
+import os
+
+from benchmarks import adapter, cycle, drains, interfaces, jobs, reconcile
+from benchmarks.measure import HEADER
+from benchmarks.population import Population
+from tardis_condor.sandbox import Sandbox
+
+BY_SIZE = [adapter.cold, adapter.steady, adapter.calls, adapter.memory, interfaces.http]
+ONCE = [
+    *(interfaces.start_up, drains.drains, jobs.submits, jobs.tracking, jobs.noticing, jobs.batches),
+    *(reconcile.reconcile, cycle.cycle),
+]
+
+
+async def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    names = [each.__name__ for each in BY_SIZE + ONCE]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--sizes", nargs="+", type=int, default=[100, 10_000, 100_000])
+    options = parser.parse_args()
+    os.environ["CONDOR_CONFIG"] = os.devnull
+    print(HEADER)
+    by_size = [each for each in BY_SIZE if each.__name__ in options.only]
+    for size in options.sizes if by_size else ():
+        with Sandbox() as sandbox:
+            population = Population(sandbox, size)
+            print(f"| **{size:,} slots** | | | | |")
+            for benchmark in by_size:
+                async for row in benchmark(population):
+                    print(row, flush=True)
+    if once := [each for each in ONCE if each.__name__ in options.only]:
+        print("| **Other paths** | | | | |")
+    for benchmark in once:
+        with Sandbox() as sandbox:
+            async for row in benchmark(sandbox):
+                print(row, flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

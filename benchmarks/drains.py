@@ -1,0 +1,46 @@
+"""Draining 50 real startds at once."""
+
+import asyncio
+import statistics
+
+from benchmarks.measure import Row, cost_of
+from benchmarks.peer import Tardis
+from tardis_condor import HTCondorAdapter
+from tardis_condor.sandbox import Pool, wait_until
+
+STARTDS = 50
+
+
+async def drains(sandbox):
+    pool = Pool(
+        sandbox, "drains", daemons=(), knobs={"UPDATE_INTERVAL": 300, "MASTER_UPDATE_INTERVAL": 300}
+    ).start()
+    uuids = [f"drone{n}" for n in range(STARTDS)]
+    for uuid in uuids:
+        pool.drone(uuid).start()
+    pool.wait_for_ad("-master")
+
+    def all_are(state):
+        wait_until(
+            lambda: pool.run("condor_status", "-af", "State").split() == [state] * STARTDS, state
+        )
+
+    sides = {
+        access: HTCondorAdapter(pool.executor(), access=access) for access in ("tools", "bindings")
+    }
+    sides["peer"] = Tardis(pool)
+    times = {name: [] for name in sides}
+    for _ in range(3):
+        for name, side in sides.items():
+            all_are("Unclaimed")
+            await side.refresh()
+            times[name].append(
+                (await cost_of(asyncio.gather(*map(side.drain_machine, uuids)))).wall
+            )
+            all_are("Drained")
+            await asyncio.gather(*map(sides["tools"].cancel_drain, uuids))
+    for access in "tools", "bindings":
+        await sides[access].aclose()
+    tools, bindings, peer = map(statistics.median, times.values())
+    yield Row("Draining 50 startds, tools", tools, peer)
+    yield Row("Draining 50 startds, bindings", bindings, peer, goal=2)
