@@ -3,13 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench endurance test-container test-apptainer clean
 
 demo: $(VENV)/.product
 	$(BIN)/tardis-condor demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses 8 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -19,6 +19,16 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+endurance: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.endurance $(ARGS)
+
+# These two need root, and buildah and mmdebstrap, or apptainer and mmdebstrap, on PATH.
+test-container: $(VENV)/.dev
+	$(BIN)/pytest -s --timeout 1800 tests/heavy/container.py
+
+test-apptainer: $(VENV)/.dev
+	$(BIN)/pytest -s --timeout 1800 tests/heavy/apptainer.py
 
 clean:
 	rm -rf $(VENV) build dist .*_cache .hypothesis

@@ -106,7 +106,7 @@ async def _kill(worker: asyncio.subprocess.Process) -> None:
 def _table(columns: Sequence[str]) -> tuple[list[str], str]:
     """The attributes to fetch, and one expression that prints an ad's line as the tools would."""
     attributes = dict.fromkeys(name for each in columns for name in classad.attributes_in(each))
-    cells = (f'(isError({each}) ? "error" : ({each}) ?: "undefined")' for each in columns)
+    cells = map(classad.escaped, columns)
     return list(attributes) or ["MyType"], "strcat(" + ', "\\t", '.join(cells) + ', "\\n")'
 
 

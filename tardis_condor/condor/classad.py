@@ -8,30 +8,29 @@ from collections.abc import Iterable
 _PLAIN = re.compile(r"[^\"\\\x00-\x1f\x7f-\U0010ffff]*")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _NAME = re.compile(r"(?<![\w.])(?:(?:my|target)\.)?([a-z_]\w*)\b(\s*\()?", re.IGNORECASE)
+_TRUTHS = {b"true": b"1", b"false": b"0"}
 _KEYWORDS = {"true", "false", "undefined", "error", "is", "isnt"}
 _UNSTEADY = {"time", "currenttime", "random", "formattime", "abstime", "eval"}
 
 
-def text_of(attribute: str) -> str:
-    """A column that prints a string escaped, so that no tab or newline in it can break a table."""
-    return f"unparse({attribute})"
+def escaped(column: str) -> str:
+    """An expression for a column's value as a literal that holds no raw tab or newline.
 
-
-def evaluated_text_of(expression: str) -> str:
-    """Like `text_of` for any expression: only the members of a list print evaluated and escaped."""
-    return f'string(split({expression}, ""))'
+    Only the members of a list are printed both evaluated and escaped.
+    """
+    literal = f'substr(string(split({column}, "")), 2, -2)'
+    is_odd = f"isError({column}) || isList({column}) || isClassAd({column})"
+    return f'(isString({column}) ? {literal} : {is_odd} ? "error" : (({column}) ?: "undefined"))'
 
 
 def read_text(cell: bytes) -> str | None:
-    r"""The string in a `text_of` or `evaluated_text_of` cell; None if it holds none.
+    r"""The string in a cell; None if it holds none.
 
     Bytes that are not UTF-8 become surrogates, as in file names, so they survive the way back.
 
-    >>> read_text(rb'"a\tb\303\251"'), read_text(b'{ "x" }'), read_text(b"error")
-    ('a\tbé', 'x', None)
+    >>> read_text(rb'"a\tb\303\251"'), read_text(b"error")
+    ('a\tbé', None)
     """
-    if cell.startswith(b"{ "):
-        cell = cell[2:-2]
     if len(cell) < 2 or not cell.startswith(b'"') or not cell.endswith(b'"'):
         return None
     body = cell[1:-1]
@@ -42,11 +41,11 @@ def read_text(cell: bytes) -> str | None:
 
 def read_number(cell: bytes) -> float | None:
     """
-    >>> [read_number(cell) for cell in (b"1E-09", b"undefined", b'real("NaN")', b"inf")]
-    [1e-09, None, None, None]
+    >>> [read_number(cell) for cell in (b"1E-09", b"undefined", b'real("NaN")', b"inf", b"true")]
+    [1e-09, None, None, None, 1.0]
     """
     try:
-        number = float(cell)
+        number = float(_TRUTHS.get(cell, cell))
     except ValueError:
         return None
     return number if math.isfinite(number) else None

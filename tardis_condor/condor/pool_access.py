@@ -23,9 +23,9 @@ class PoolAccess(Protocol):
     async def query(
         self, kind: AdKind, collector: str, constraint: str, columns: Sequence[str]
     ) -> bytes:
-        """The whole reply, a line for each ad, as `condor_status -af:t` prints it.
+        """The whole reply: a line for each ad, with a ClassAd literal for each of two or more
+        columns, separated by tabs. Strings are escaped, so that no ad can break the table.
 
-        Give two columns or more, none of which can hold a raw tab or newline (see `classad`).
         Raises `BadExpression` if a column cannot be parsed.
         """
 

@@ -32,7 +32,8 @@ class PoolTools(Tools):
         selection = self._slot_options if kind == "slot" else [f"-{kind}"]
         return await self._table(
             *("condor_status", "-pool", collector, *selection, "-constraint", constraint),
-            *("-sort", "no", "-af:t", *columns),
+            *("-sort", "no"),
+            columns=columns,
         )
 
     async def drain(self, startd: str, collector: str, check: str) -> DrainReply:

@@ -46,7 +46,7 @@ class ScheddTools(Tools):
 
     async def queue(self, constraint: str, columns: Sequence[str]) -> bytes:
         return await self._table(
-            "condor_q", *self._where, "-allusers", "-constraint", constraint, "-af:t", *columns
+            "condor_q", *self._where, "-allusers", "-constraint", constraint, columns=columns
         )
 
     async def history(
@@ -55,7 +55,7 @@ class ScheddTools(Tools):
         return await self._table(
             *("condor_history", *self._where, "-constraint", constraint, "-since", until),
             *(["-match", str(limit)] if limit else []),
-            *("-af:t", *columns),
+            columns=columns,
         )
 
     async def remove(self, constraint: str) -> None:

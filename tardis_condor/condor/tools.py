@@ -2,15 +2,17 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
+from tardis_condor.condor import classad
 from tardis_condor.documents import ReadWith
 from tardis_condor.errors import BadExpression, CondorError
 from tardis_condor.executors import Executor, Result
 from tardis_condor.text import one_line
 
 _SHELL_WORD = re.compile(r"'[^']*'|\"(?:[^\"\\]|\\.)*\"")
+_HARMLESS = bytes(byte for byte in range(32, 127) if byte not in b'"\\')
 _SYNTAX_COMPLAINTS = ("parse error of", "parse error in constraint")
 
 
@@ -18,6 +20,7 @@ class Tools:
     def __init__(self, executor: Executor, timeout: float) -> None:
         self._executor = executor
         self._timeout = timeout
+        self._need_escaping: set[tuple[str, ...]] = set()
 
     async def aclose(self) -> None:
         await self._executor.aclose()
@@ -36,8 +39,26 @@ class Tools:
             raise (BadExpression if is_syntax else CondorError)(complaint or f"{argv[0]} failed")
         return result.stdout
 
-    async def _table(self, *argv: str) -> bytes:
-        return _without_noise(await self._output(*argv, read_only=True))
+    async def _table(self, *argv: str, columns: Sequence[str]) -> bytes:
+        """Escaping every cell takes the tool three times as long, so it is done only on need."""
+        if tuple(columns) not in self._need_escaping:
+            table = _without_noise(await self._output(*argv, "-af:tV", *columns, read_only=True))
+            if _is_plain(table):
+                return table
+            self._need_escaping.add(tuple(columns))
+        output = await self._output(*argv, "-af:t", *map(classad.escaped, columns), read_only=True)
+        if b"\\" not in output:
+            self._need_escaping.discard(tuple(columns))
+        return _without_noise(output)
+
+
+def _is_plain(table: bytes) -> bool:
+    r"""Whether its quoted strings are printable ASCII without quotes or backslashes.
+
+    >>> [_is_plain(table) for table in (b'"a"\t""\t1\n', b'"a\tb"\t"c"\n', rb'"a\"b"')]
+    [True, False, False]
+    """
+    return not table.translate(None, _HARMLESS).replace(b'""', b"").translate(None, b"\t\n")
 
 
 def option_arguments(options: Mapping[str, str | None]) -> list[str]:

@@ -37,11 +37,13 @@ _TYPE_METRICS: list[tuple[str, str, Callable[[TypeReport], float]]] = [
 class Metrics(Collector):
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
+        self._tasks = 0
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
+        self._tasks = len(asyncio.all_tasks())
         body = await asyncio.to_thread(generate_latest, self._registry)
         content_type = "text/plain; version=0.0.4; charset=utf-8"
         return web.Response(body=body, headers={"Content-Type": content_type})
@@ -49,6 +51,7 @@ class Metrics(Collector):
     def collect(self) -> Iterable[Metric]:
         adapter = self._subject.adapter
         pool, cache = adapter.report.pool(), adapter.cache
+        yield _metric("tasks", "Asyncio tasks in the process.", self._tasks)
         by_status = {(status,): count for status, count in pool.drones.items()}
         yield _metric("drones", "Drones by status.", by_status, ["status"])
         yield _metric("drones_held", "Drones answered from their last known state.", pool.held)

@@ -33,9 +33,12 @@ class BacklogReader:
         self._listed_at: dict[str, float] = {}
         self._access: dict[tuple[str, str], ScheddAccess] = {}
         self._columns = [
-            *("ClusterId", "real(RequestCpus)", "real(RequestMemory)", "real(RequestGPUs)"),
-            "real(RequestDisk)",
-            *(f"({each.constraint or 'true'}) =?= true" for each in settings.types.values()),
+            *("ClusterId", "RequestCpus", "RequestMemory", "RequestGPUs"),
+            "RequestDisk",
+            *(
+                f"({each.constraint}) =?= true" if each.constraint else "true"
+                for each in settings.types.values()
+            ),
         ]
         self._had_jobs = True
 
@@ -63,9 +66,7 @@ class BacklogReader:
             await access.aclose()
 
     async def _discover(self, collector: str) -> None:
-        table = await self._cache.access.query(
-            "schedd", collector, "true", [classad.text_of("Name"), "0"]
-        )
+        table = await self._cache.access.query("schedd", collector, "true", ["Name", "MyType"])
         now = time.monotonic()
         names = filter(None, (classad.read_text(name) for name, _ in rows(table)))
         self._listed_at = {
@@ -76,11 +77,10 @@ class BacklogReader:
 
     async def _free(self) -> dict[str, list[Size]]:
         columns = [
-            slot_table.ID_COLUMN,
-            classad.text_of("Name"),
-            "real(Cpus)",
-            "real(Memory)",
-            "real(GPUs)",
+            *slot_table.ID_COLUMNS,
+            "Cpus",
+            "Memory",
+            "GPUs",
         ]
         free: dict[str, list[Size]] = {}
         for collector in self._cache.snapshot.answering():
@@ -88,9 +88,9 @@ class BacklogReader:
                 "slot", collector, self._cache.reader.constraint, columns
             )
             found: dict[str, list[Size]] = {}
-            for uuid, name, *amounts in rows(table):
+            for uuid, machine, *amounts in rows(table):
                 size = Size(*(classad.read_number(cell) or 0 for cell in amounts))
-                found.setdefault(slot_table.read_id(uuid, name), []).append(size)
+                found.setdefault(slot_table.read_id(uuid, machine), []).append(size)
             free = found | free
         return free
 

@@ -30,12 +30,12 @@ _LAUNCH = (
 _COLUMNS = [
     "ClusterId",
     "ProcId",
-    classad.text_of(KEY),
-    classad.text_of(_TYPE),
+    KEY,
+    _TYPE,
     "JobStatus",
-    "int(NumShadowStarts)",  # NumJobStarts reaches the schedd minutes late
-    f"HoldReasonCode =?= {SPOOLING}",
-    f"JobStatus == 5 ? {classad.evaluated_text_of('HoldReason')} : 0",
+    "NumShadowStarts",  # NumJobStarts reaches the schedd minutes late
+    "HoldReasonCode",
+    "HoldReason",
 ]
 
 
@@ -103,14 +103,14 @@ class SiteQueue:
         return {classad.read_text(cells[2]) or "": self._pilot(cells) for cells in rows(table)}
 
     def _pilot(self, cells: Sequence[bytes]) -> Pilot:
-        cluster, proc, _key, machine_type, status, starts, spooling, why = cells
+        cluster, proc, _key, machine_type, status, starts, hold_code, why = cells
         state = state_of(status)
         return Pilot(
             (int(cluster), int(proc)),
             state,
             Kind(self.site.name, classad.read_text(machine_type) or ""),
             int(starts) if starts.isdigit() else 0,
-            spooling == b"true",
+            hold_code == b"%d" % SPOOLING,
             one_line(classad.read_text(why) or "") if state is JobState.HELD else "",
         )
 
@@ -120,7 +120,7 @@ class SiteQueue:
         clusters = [job[0] for job in by_job if job]
         table = await self._schedd.access.queue(
             f'{_UNTAGGED} && ClusterId >= {min(clusters)} && ClusterId <= {max(clusters)} && regexp("uuid=", {_LAUNCH}, "i")',
-            [*_COLUMNS, classad.evaluated_text_of(_LAUNCH)],
+            [*_COLUMNS, _LAUNCH],
         )
         pilots = ((self._pilot(cells), launch) for *cells, launch in rows(table))
         return {

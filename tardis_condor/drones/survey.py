@@ -67,7 +67,6 @@ class Survey:
 
     async def in_use(self, uuids: list[str]) -> set[str]:
         """The last look before a running pilot is removed, at slots of every type and as of now."""
-        columns = [slot_table.ID_COLUMN, classad.text_of("Name")]
         busy = '(State =!= "Drained" || Activity =!= "Idle" || (NumDynamicSlots ?: 0) > 0)'
         cache, found = self._adapter.cache, set()
         if not (collectors := cache.snapshot.answering()):
@@ -78,7 +77,8 @@ class Survey:
                 for uuid in uuids[start : start + _IDS_PER_QUERY]
             )
             queries = (
-                cache.access.query("slot", c, f"{busy} && {chosen}", columns) for c in collectors
+                cache.access.query("slot", c, f"{busy} && {chosen}", slot_table.ID_COLUMNS)
+                for c in collectors
             )
             for table in await together(*queries):
                 found |= {slot_table.read_id(*cells) for cells in rows(table)}

@@ -38,6 +38,11 @@ class RemoteScript:
             _TEMPLATE.format(half=half, seconds=math.ceil(timeout) + 1, feed=feed, command=command)
         )
 
+    @property
+    def as_command(self) -> str:
+        """The script as one line that every login shell reads alike."""
+        return f"/bin/sh -c 'eval \"$(echo {base64.b64encode(self.text).decode()} | base64 -d)\"'"
+
     def started(self, stdout: bytes) -> bool:
         """Whether a shell ran the script, as against rejecting it, perhaps with a quote of it."""
         return self._marker in stdout

@@ -12,6 +12,7 @@ from tardis_condor.executors.remote_script import RemoteScript
 from tardis_condor.text import one_line
 
 _NOT_FOUND = 127
+_LONGEST_COMMAND = 16_000
 
 
 class SSHExecutor:
@@ -51,7 +52,7 @@ class SSHExecutor:
         try:
             async with asyncio.timeout(timeout):
                 for _ in range(1 + self._retries if read_only else 1):
-                    if result := await self._run_once(argv, stdin, timeout):
+                    if result := await self._run_once(argv, stdin, timeout, read_only):
                         break
                 else:
                     raise OutcomeUnknown(f"lost the session with {self.host} while {argv[0]} ran")
@@ -65,7 +66,9 @@ class SSHExecutor:
             raise ExecutorError(f"cannot run {argv[0]} on {self.host}: {one_line(result.stderr)}")
         return result
 
-    async def _run_once(self, argv: Sequence[str], stdin: bytes, timeout: float) -> Result | None:
+    async def _run_once(
+        self, argv: Sequence[str], stdin: bytes, timeout: float, read_only: bool
+    ) -> Result | None:
         if self._runs_scripts is None:
             # Some wrappers are shells; others take a single line with a command they know.
             probe = RemoteScript(["true"], b"", timeout)
@@ -79,16 +82,23 @@ class SSHExecutor:
             line = os.fsencode(shlex.join(argv))
             return await self._exchange(line + b"\n" + stdin, then_close=True)
         script = RemoteScript(argv, stdin, timeout)
-        reply = await self._exchange(script.text, then_close=False)
+        # As the session's command it starts a round trip sooner, but then even a failed session
+        # may have run it, and it shows in the process list.
+        if read_only and not stdin and not self._wrapper and len(script.text) < _LONGEST_COMMAND:
+            reply = await self._exchange(b"", then_close=False, command=script.as_command)
+        else:
+            reply = await self._exchange(script.text, then_close=False)
         if reply and not script.started(reply.stdout):
             raise ExecutorError(
                 f"{self.host} gave no shell: {one_line(reply.stderr + reply.stdout)}"
             )
         return reply and script.result(reply.stdout, reply.stderr)
 
-    async def _exchange(self, text: bytes, *, then_close: bool) -> Result | None:
+    async def _exchange(
+        self, text: bytes, *, then_close: bool, command: str = "/bin/sh"
+    ) -> Result | None:
         """Feed one session and collect what it prints; None if it ended without an exit code."""
-        async with self._connection.session(self._wrapper or "/bin/sh") as process:
+        async with self._connection.session(self._wrapper or command) as process:
             try:
                 process.stdin.write(text)
                 if then_close:

@@ -90,20 +90,10 @@ class JobAd(NamedTuple):
 
 KEY = "TardisCondorKey"
 AD_COLUMNS = [
-    classad.text_of(KEY),
-    "ClusterId",
-    "ProcId",
-    "JobStatus",
-    # A spooled job that completed and was then removed has the status of a removed one.
-    "JobStatus == 3 && CompletionDate > 0",
-    "ExitBySignal =?= true ? undefined : int(ExitCode)",
-    "ExitBySignal =?= true ? int(ExitSignal) : undefined",
-    "int(HoldReasonCode)",
-    classad.evaluated_text_of('(JobStatus == 5 ? HoldReason : RemoveReason) ?: ""'),
-    "int(NumShadowStarts)",
-    "int(NumJobStarts)",
-    f"(HoldReasonCode ?: LastHoldReasonCode) == {SPOOLING} && StageInFinish =?= undefined",
-    "StageInFinish > 0 && StageOutFinish =?= undefined",
+    *(KEY, "ClusterId", "ProcId", "JobStatus", "CompletionDate"),
+    *("ExitBySignal", "ExitCode", "ExitSignal", "HoldReasonCode", "LastHoldReasonCode"),
+    *("HoldReason", "RemoveReason", "NumShadowStarts", "NumJobStarts"),
+    *("StageInFinish", "StageOutFinish"),
 ]
 _STATES = {
     b"1": JobState.IDLE,
@@ -119,28 +109,32 @@ def state_of(job_status: bytes) -> JobState:
 
 
 def read_ad(schedd: str, cells: list[bytes]) -> JobAd:
-    key, cluster, proc, code, done, exit_code, signal, hold, why, tries, runs, no_input, spooled = (
-        cells
-    )
-    state = JobState.COMPLETED if done == b"true" else state_of(code)
-    if state is JobState.HELD and _number(hold) == SPOOLING:
+    ad = dict(zip(AD_COLUMNS, cells, strict=True))
+
+    def number(name: str) -> int | None:
+        return int(ad[name]) if ad[name].lstrip(b"-").isdigit() else None
+
+    state = state_of(ad["JobStatus"])
+    if state is JobState.REMOVED and number("CompletionDate"):  # after its output was fetched
+        state = JobState.COMPLETED
+    if state is JobState.HELD and number("HoldReasonCode") == SPOOLING:
         state = JobState.IDLE
-    completed = state is JobState.COMPLETED
-    has_reason = state in (JobState.HELD, JobState.REMOVED)
+    completed, signalled = state is JobState.COMPLETED, ad["ExitBySignal"] == b"true"
+    reason = {JobState.HELD: ad["HoldReason"], JobState.REMOVED: ad["RemoveReason"]}.get(state)
     status = JobStatus(
-        JobId(schedd, int(cluster), int(proc)),
+        JobId(schedd, int(ad["ClusterId"]), int(ad["ProcId"])),
         state,
-        exit_code=_number(exit_code) if completed else None,
-        signal=_number(signal) if completed else None,
-        hold_code=_number(hold) if state is JobState.HELD else None,
-        reason=one_line(classad.read_text(why) or "") if has_reason else "",
-        starts=_number(tries) or 0,
-        evictions=max(0, (_number(runs) or 0) - (completed or state is JobState.RUNNING)),
+        exit_code=number("ExitCode") if completed and not signalled else None,
+        signal=number("ExitSignal") if completed and signalled else None,
+        hold_code=number("HoldReasonCode") if state is JobState.HELD else None,
+        reason=one_line(classad.read_text(reason) or "") if reason else "",
+        starts=number("NumShadowStarts") or 0,
+        evictions=max(0, (number("NumJobStarts") or 0) - (completed or state is JobState.RUNNING)),
     )
+    for_spooling = SPOOLING in (number("HoldReasonCode"), number("LastHoldReasonCode"))
     return JobAd(
-        classad.read_text(key) or "", status, no_input == b"true", completed and spooled == b"true"
+        classad.read_text(ad[KEY]) or "",
+        status,
+        awaits_input=for_spooling and not number("StageInFinish"),
+        awaits_fetch=completed and bool(number("StageInFinish")) and not number("StageOutFinish"),
     )
-
-
-def _number(cell: bytes) -> int | None:
-    return int(cell) if cell.lstrip(b"-").isdigit() else None

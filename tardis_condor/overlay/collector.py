@@ -25,7 +25,7 @@ class Vitals(msgspec.Struct, frozen=True, kw_only=True):
     at: float
     started: int | None = None
     uptime: float = 0
-    master_delay: float = 0  # how much later the master ad puts the start
+    master_delay: float | None = None  # how much later the master ad, if any, puts the start
     clock: int | None = None
     updates: int = 0
 
@@ -59,7 +59,7 @@ class Collector(msgspec.Struct, frozen=True):
     life: int = 0
     born: float = 0
     rebirth_cause: str = ""
-    master_delay: float = 0
+    master_delay: float | None = None
     most_ahead: float = math.inf  # an upper bound on its clock minus ours
 
     @property
@@ -72,11 +72,15 @@ class Collector(msgspec.Struct, frozen=True):
         """None if it is so new that the slots may have come from the process before it."""
         return self.life if self.last_reply and self.last_reply.asked_at > self.born else None
 
+    @property
+    def knows_master(self) -> bool:
+        return self.master_delay is not None
+
     def was_warm(self, warmup: float) -> bool:
         """Whether every live startd had had time to report when it last answered."""
         if self.last_reply is None:
             return False
-        return max(0, self.last_reply.asked_at - self.born - self.master_delay) >= warmup
+        return max(0, self.last_reply.asked_at - self.born - (self.master_delay or 0)) >= warmup
 
     def failed(self, error: str) -> "Collector":
         return replace(self, error=error)
@@ -97,7 +101,7 @@ class Collector(msgspec.Struct, frozen=True):
         most_ahead, before = self.most_ahead, self.last_reply
         if vitals.clock and vitals.clock != before.vitals.clock:  # it ticked since we last asked
             most_ahead = vitals.clock - before.asked_at
-        delay = max(self.master_delay, vitals.master_delay)
+        delay = vitals.master_delay if self.master_delay is None else self.master_delay
         return replace(
             self, last_reply=reply, error=None, master_delay=delay, most_ahead=most_ahead
         )

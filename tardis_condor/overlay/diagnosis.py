@@ -42,7 +42,9 @@ async def diagnose(access: PoolAccess, settings: Settings) -> AsyncIterator[Find
             )
             continue
         narrowed = not reply.drones and settings.options.get("constraint")
-        if narrowed and await access.query("slot", address, "PartitionableSlot", ["0", "0"]):
+        if narrowed and await access.query(
+            "slot", address, "PartitionableSlot", ["Name", "MyType"]
+        ):
             yield Finding("FAIL", f"collector {address}: options.constraint leaves out every slot")
         answering.append(address)
         slots += [slot for drone in reply.drones.values() for slot in drone.slots]
@@ -78,7 +80,7 @@ async def _unknown_attributes(access: PoolAccess, address: str, expression: str)
     names = [name for name in classad.attributes_in(expression) if name.lower() != "currenttime"]
     if not names:
         return []
-    columns = ["0", *(f'{classad.text_of(name)} != ""' for name in names)]
+    columns = ["0", *(f'unparse({name}) != ""' for name in names)]
     ads = rows(await access.query("slot", address, "PartitionableSlot =?= true", columns))
     return [name for i, name in enumerate(names, 1) if not any(ad[i] == b"true" for ad in ads)]
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from tardis_condor.condor import classad
-from tardis_condor.condor.pool_access import PoolAccess
+from tardis_condor.condor.pool_access import PoolAccess, rows
 from tardis_condor.errors import BadExpression
 from tardis_condor.overlay import slot_table
 from tardis_condor.overlay.collector import Collector, Reply, Vitals
@@ -49,7 +49,9 @@ class Reader:
         asked_at = time.monotonic()
         young = not collector.was_warm(self._settings.collector_warmup)
         vitals, (drones, steady) = await together(
-            ask_vitals(self._access, collector.address, masters=young),
+            ask_vitals(
+                self._access, collector.address, masters=young and not collector.knows_master
+            ),
             self._drones(collector, asked_at),
         )
         return Reply(
@@ -95,7 +97,12 @@ class Reader:
         except BadExpression:
             table = await self._without_broken_ratios(address, table)
             reply = await self._access.query("slot", address, constraint, table.columns)
-        return await asyncio.to_thread(table.parse, reply, address)
+        stopping = set()
+        if slot_table.may_show_a_stop(reply):
+            constraint = f"{slot_table.IS_STOPPING} && {constraint}"
+            found = await self._access.query("slot", address, constraint, slot_table.STAMP_COLUMNS)
+            stopping = {name for name, _ in rows(found)}
+        return await asyncio.to_thread(table.parse, reply, address, stopping)
 
     async def _without_broken_ratios(
         self, address: str, failed: slot_table.SlotTable

@@ -1,7 +1,8 @@
 """What to ask a collector about slots, and how to read and update the answer."""
 
+import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from tardis_condor.condor import classad
 from tardis_condor.errors import CondorError
@@ -10,84 +11,100 @@ from tardis_condor.overlay.status import STOPPING, Load, Slot, second_of, slot_s
 HAS_UUID = '(TardisDroneUuid ?: "") =!= ""'
 UUID = "string(TardisDroneUuid)"
 ID = f'({HAS_UUID} ? {UUID} : split(Machine, ".")[0])'
-STAMP_COLUMNS = [classad.text_of("Name"), "int(LastHeardFrom)"]
-ID_COLUMN = f"{HAS_UUID} ? {classad.evaluated_text_of(UUID)} : {classad.text_of('Machine')}"
-_LOAD_COLUMNS = [
-    classad.text_of("State"),
-    classad.text_of("Activity"),
-    "int(NumDynamicSlots ?: (Cpus < TotalSlotCpus))",
-    "real(TotalSlotCpus)",
-    # In a peaceful stop the slot stays Unclaimed while its jobs retire without a time limit.
-    'ExpectedMachineGracefulDrainingCompletion >= 2147483647 && ChildActivity[0] == "Retiring"',
-]
+# condor_status parses any column but a bare attribute anew for each ad, so those are kept few.
+STAMP_COLUMNS = ["Name", "LastHeardFrom"]
+ID_COLUMNS = ["TardisDroneUuid", "Machine"]
+_LOAD_COLUMNS = ["State", "Activity", "NumDynamicSlots", "Cpus", "TotalSlotCpus"]
+# In a peaceful stop the slot stays Unclaimed while its jobs retire without a time limit.
+_DRAINED_BY = "ExpectedMachineGracefulDrainingCompletion"
+_NEVER = re.compile(rb"\t(?:2147483647|[3-9]\d{9})\n")
+IS_STOPPING = f'{_DRAINED_BY} >= 2147483647 && ChildActivity[0] == "Retiring"'
+# A startd publishes these as numbers. Any other attribute may be a formula that holds the time.
+_MEASURED = re.compile(r"(total(slot)?)?(cpus|memory|disk|gpus|(condor)?loadavg)", re.IGNORECASE)
+_QUOTE, _BACKSLASH = b'"\\'
 
 
 def ratio_column(expression: str) -> str:
-    return f"real(({' '.join(expression.splitlines())}))"
+    return f"({' '.join(expression.splitlines())})"
 
 
 def canonical_id(uuid: str) -> str:
     r"""Ids are valid Unicode: a byte that is not UTF-8 is spelt `\xNN`."""
+    if uuid.isascii():
+        return uuid
     return uuid.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def read_id(cell: bytes, name_cell: bytes) -> str:
+def read_id(uuid: bytes, machine: bytes) -> str:
     """A drone's id is its TardisDroneUuid, else the first label of its machine's name."""
-    text = classad.read_text(cell) or (classad.read_text(name_cell) or "").rpartition("@")[2]
-    return canonical_id(text if cell.startswith(b"{") else text.partition(".")[0])
+    if uuid.isdigit():
+        return uuid.decode()
+    text = classad.read_text(uuid) or (classad.read_text(machine) or "").partition(".")[0]
+    return canonical_id(text)
+
+
+def may_show_a_stop(table: bytes) -> bool:
+    return _NEVER.search(table) is not None
 
 
 class SlotTable:
     def __init__(self, ratios: Iterable[str]) -> None:
         expressions = list(ratios)
         inputs = dict.fromkeys(name for each in expressions for name in classad.attributes_in(each))
-        # The inputs as written, to see whether one of them is itself a formula.
-        written = ', " ", '.join(map(classad.text_of, inputs))
+        formulas = [f"unparse({name})" for name in inputs if not _MEASURED.fullmatch(name)]
         self.columns = [
-            *(*STAMP_COLUMNS, ID_COLUMN, *_LOAD_COLUMNS),
+            *(*STAMP_COLUMNS, *ID_COLUMNS, *_LOAD_COLUMNS),
             *map(ratio_column, expressions),
-            f'strcat({written or 0}, ";")',
+            *formulas,
+            _DRAINED_BY,
         ]
+        self._ratios = slice(len(_LOAD_COLUMNS), len(_LOAD_COLUMNS) + len(expressions))
         self._steady = not any(map(classad.depends_on_time, expressions))
 
-    def parse(self, table: bytes, collector: str) -> tuple[list[Slot], bool]:
-        """The slots, and whether their ratios will stay as they are until the ads change."""
+    def parse(
+        self, table: bytes, collector: str, stopping: Collection[bytes] = ()
+    ) -> tuple[list[Slot], bool]:
+        """The slots, and whether their ratios will stay as they are until the ads change.
+
+        `stopping` has the names, as cells, of the slots that meet `IS_STOPPING`.
+        """
         slots = []
         loads: dict[bytes, Load] = {}
         try:
             for line in table.splitlines():
-                name, heard, uuid, rest = line.split(b"\t", 3)
+                name, heard, uuid, machine, rest = line.split(b"\t", 4)
+                rest = rest.rpartition(b"\t")[0]
                 if (load := loads.get(rest)) is None:
                     load = loads[rest] = self._load(rest)
-                if uuid.startswith(b'{ "') and b"\\" not in uuid:
-                    drone = uuid[3:-3].decode(errors="backslashreplace")
+                if stopping and name in stopping:
+                    load = self._load(rest, stopping=True)
+                if len(uuid) > 2 and uuid[0] == _QUOTE and _BACKSLASH not in uuid:
+                    drone = uuid[1:-1].decode()
                 else:
-                    drone = read_id(uuid, name)
+                    drone = read_id(uuid, machine)
                 slots.append(Slot(b"%s\t%s" % (name, heard), drone, load, collector))
         except ValueError:
             raise CondorError("the reply is not the table that was asked for") from None
-        inputs = b" ".join({rest.rpartition(b"\t")[2] for rest in loads})
-        return slots, self._steady and _only_constants(inputs)
+        formulas = {cell for rest in loads for cell in rest.split(b"\t")[self._ratios.stop :]}
+        return slots, self._steady and all(map(_is_constant, formulas))
 
-    def _load(self, cells: bytes) -> Load:
-        state_cell, activity_cell, jobs_cell, cores, stops, *ratios, _inputs = cells.split(b"\t")
-        state, activity = (classad.read_text(cell) or "?" for cell in (state_cell, activity_cell))
-        jobs, stopping = int(classad.read_number(jobs_cell) or 0), stops == b"true"
+    def _load(self, line: bytes, *, stopping: bool = False) -> Load:
+        cells = line.split(b"\t")
+        state, activity = (classad.read_text(cell) or "?" for cell in cells[:2])
+        claims, free, total = map(classad.read_number, cells[2 : self._ratios.start])
+        jobs = int((free or 0) < (total or 0) if claims is None else claims)
         return Load.of(
             slot_status(state, activity, jobs, stopping=stopping),
             STOPPING if stopping and state != "Drained" else sys.intern(f"{state}/{activity}"),
             jobs,
-            max(classad.read_number(cores) or 1.0, 0.001),
-            tuple(map(classad.read_number, ratios)),
+            max(total or 1.0, 0.001),
+            tuple(map(classad.read_number, cells[self._ratios])),
         )
 
 
-def _only_constants(written: bytes) -> bool:
-    rest = written.translate(None, b"0123456789.+-; ")
-    if not rest.strip(b"E"):  # the usual case, numbers alone, needs no parsing
-        return True
-    text = written.decode(errors="replace")
-    return not classad.attributes_in(text) and not classad.depends_on_time(text)
+def _is_constant(cell: bytes) -> bool:
+    formula = classad.read_text(cell) or ""
+    return not classad.attributes_in(formula) and not classad.depends_on_time(formula)
 
 
 def patch(

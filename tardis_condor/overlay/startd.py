@@ -57,7 +57,10 @@ class Startd:
             outcome = await self._drain_if(check)
             if not isinstance(outcome, _Ad):
                 return outcome
-            master = await self._master(outcome)
+            startd, master = (
+                classad.equals("MyAddress", outcome.address),
+                await self._master(outcome),
+            )
             if not patient or (master and not outcome.grants_retirement):
                 break
             await asyncio.sleep(_SETTLING_TIME)
@@ -66,7 +69,6 @@ class Startd:
                 raise CondorError(
                     "no master ad is clearly its own; put TardisDroneUuid in MASTER_ATTRS"
                 )
-            startd = classad.equals("MyAddress", outcome.address)
             await self._access.stop_startd_peacefully(startd, master, self._slot.collector)
         except TardisCondorError as error:
             raise DrainDeferred(
@@ -106,22 +108,21 @@ class Startd:
         return f"(!({slot_table.HAS_UUID}) || {classad.equals(slot_table.UUID, self._slot.drone)})"
 
     async def _locate(self) -> _Ad:
-        columns = [classad.text_of(name) for name in ("Name", "MyAddress", "Machine")]
         ads = rows(
             await self._access.query(
                 "slot",
                 self._slot.collector,
                 classad.equals("Name", self._slot.name),
                 [
-                    *columns,
-                    slot_table.ID_COLUMN,
-                    "int(DaemonStartTime)",
+                    *slot_table.ID_COLUMNS,
+                    "MyAddress",
+                    "DaemonStartTime",
                     "MaxJobRetirementTime > 660",
                 ],
             )
         )
-        for name, address_cell, machine, uuid, started, retires in ads:
-            if slot_table.read_id(uuid, name) == self._slot.drone:
+        for uuid, machine, address_cell, started, retires in ads:
+            if slot_table.read_id(uuid, machine) == self._slot.drone:
                 address = classad.read_text(address_cell) or ""
                 if not _ADDRESS.fullmatch(address):
                     raise CondorError("its ad has no valid address")
@@ -133,13 +134,13 @@ class Startd:
     async def _master(self, ad: _Ad) -> str | None:
         """A constraint for the startd's own master, as a host may run many pilots and its own."""
         on_machine = classad.equals("Machine", ad.machine)
-        columns = [classad.text_of("Name"), slot_table.ID_COLUMN, "int(STARTD_StartTime)"]
+        columns = ["Name", "TardisDroneUuid", "STARTD_StartTime"]
         table = await self._access.query("master", self._slot.collector, on_machine, columns)
         by_uuid, by_start = [], []
         for name_cell, uuid, started in rows(table):
             name = classad.read_text(name_cell) or ""
-            if uuid.startswith(b"{"):
-                by_uuid += [name] * (slot_table.read_id(uuid, name_cell) == self._slot.drone)
+            if own_id := slot_table.read_id(uuid, b""):
+                by_uuid += [name] * (own_id == self._slot.drone)
             elif abs((classad.read_number(started) or 0) - ad.started) <= _SAME_START:
                 by_start.append(name)
         startd_name = self._slot.name.partition("@")[2]
@@ -157,4 +158,8 @@ class Startd:
             f" && DaemonStartTime >= {ad.started - 2 * _SAME_START}"
             f" && DaemonStartTime <= {ad.started + 2 * _SAME_START}"
         )
-        return bool(await self._access.query("slot", self._slot.collector, constraint, ["0", "0"]))
+        return bool(
+            await self._access.query(
+                "slot", self._slot.collector, constraint, slot_table.STAMP_COLUMNS
+            )
+        )

@@ -9,15 +9,15 @@ from tardis_condor.overlay.collector import Vitals
 from tardis_condor.tasks import together
 
 _COLLECTOR_COLUMNS = [
-    classad.text_of("Machine"),
+    "Machine",
     "DaemonStartTime =!= undefined",
     "int(StatsLastUpdateTime)",
     "int(StatsLifetime)",
     "int(UpdatesTotal)",
 ]
 _MASTER_COLUMNS = [
-    classad.text_of("Machine"),
-    classad.text_of("MyAddress"),
+    "Machine",
+    "MyAddress",
     "int(max({DaemonStartTime, COLLECTOR_StartTime}))",
     "int(LastHeardFrom)",
 ]
@@ -77,7 +77,7 @@ def read_vitals(collectors: bytes, masters: bytes, address: str, at: float) -> V
         at=at,
         started=started,
         uptime=own.lifetime,
-        master_delay=max(0, (master_start or started) - started),
+        master_delay=master_start and max(0, master_start - started),
         clock=None if own.is_peer else own.clock,
         updates=own.updates,
     )

@@ -40,8 +40,9 @@ async def test_result_holds_exactly_what_the_command_gave(executor):
 
 
 @pytest.mark.parametrize("text", ["", "a b", "; echo x", "$(id)`id`", "'\"\\", "a\nb\t", "\udcff!"])
-async def test_arguments_stay_text(executor, text):
-    result = await executor.run(["printf", "[%s]", text], timeout=30)
+@pytest.mark.parametrize("read_only", [False, True])
+async def test_arguments_stay_text(executor, text, read_only):
+    result = await executor.run(["printf", "[%s]", text], timeout=30, read_only=read_only)
     assert result.stdout == f"[{text}]".encode(errors="surrogateescape")
 
 
@@ -58,11 +59,14 @@ async def test_command_that_cannot_start_is_a_plain_error(executor, argv):
 
 
 @pytest.mark.parametrize("ending", ["timeout", "cancel"])
-async def test_children_die_with_the_command(executor, tmp_path, ending):
+@pytest.mark.parametrize("read_only", [False, True])
+async def test_children_die_with_the_command(executor, tmp_path, ending, read_only):
     pids = tmp_path / "pids"
     argv = ["sh", "-c", f"sleep 600 & echo $$ $! > {pids}; wait"]
     await executor.run(["true"], timeout=30)
-    running = asyncio.create_task(executor.run(argv, timeout=3 if ending == "timeout" else 600))
+    running = asyncio.create_task(
+        executor.run(argv, timeout=3 if ending == "timeout" else 600, read_only=read_only)
+    )
     family = await eventually(lambda: pids.exists() and pids.read_text().split())
     if ending == "cancel":
         running.cancel()

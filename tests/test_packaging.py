@@ -1,0 +1,44 @@
+"""The package works when it is installed the way users install it, away from this checkout."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(*argv, cwd):
+    done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installs_into_a_clean_environment_and_runs_the_demo(tmp_path, source):
+    copy = tmp_path / "copy"
+    shutil.copytree(ROOT / "tardis_condor", copy / "tardis_condor")
+    for name in "pyproject.toml", "README.md", ".gitignore":
+        shutil.copy(ROOT / name, copy)
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    pip = [tmp_path / "env/bin/python", "-m", "pip"]
+    if source == "wheel":
+        run(*pip, "wheel", "--no-deps", copy, cwd=tmp_path)
+        (target,) = tmp_path.glob("*.whl")
+    else:
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+        for arguments in ["init"], ["add", "."], [*identity, "commit", "-m", "copy"]:
+            run("git", *arguments, cwd=copy)
+        target = f"git+{copy.as_uri()}"
+    run(*pip, "install", "--constraint", ROOT / "constraints.txt", target, cwd=tmp_path)
+    assert "All processes are stopped" in run(
+        tmp_path / "env/bin/tardis-condor", "demo", cwd=tmp_path
+    )
+
+
+def test_requirements_agree_with_those_of_tardis():
+    assert "cobald-tardis" in run(sys.executable, "-m", "pip", "list", cwd=ROOT).replace("_", "-")
+    run(sys.executable, "-m", "pip", "check", cwd=ROOT)
