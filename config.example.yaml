@@ -27,3 +27,17 @@ Daemon:
   # state_dir: /var/lib/tardis-condor   # default: ~/.local/state/tardis-condor
   # tls_cert: /etc/tardis-condor/cert.pem
   # tls_key: /etc/tardis-condor/key.pem
+
+# With Sites, the daemon also starts and ends drones; see docs/drones.md.
+# Sites:
+#   - name: Campus
+#     adapter: HTCondor
+#     quota: 256            # cores
+# Campus:
+#   executor: !TardisSSHExecutor
+#     host: submit.campus.example.org
+#   MachineTypes: [eight_core]
+#   MachineMetaData:
+#     eight_core: {Cores: 8, Memory: 16, Disk: 100}   # GB
+# Scaling:
+#   idle_timeout: 3m

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import itertools
 import os
 import threading
@@ -20,10 +21,12 @@ from tardis_condor.condor.backends import Backend
 from tardis_condor.errors import SpecError, TardisCondorError
 from tardis_condor.executors import Executor
 from tardis_condor.jobs import Cancellation, JobSet, JobSpec, JobState, JobStatus, Schedd
+from tardis_condor.jobs.commands import submit_commands
 from tardis_condor.jobs.jobset import new_tag
 
 T = TypeVar("T")
 
+_TRANSFER = {"yes": True, "no": False}
 _STATES = {
     JobState.IDLE: states.JobState.PENDING,
     JobState.RUNNING: states.JobState.RUNNING,
@@ -72,7 +75,7 @@ class CondorProvider(ExecutionProvider):
         variables = {**(environment or {}), **{name: size for name, size in sizes.items() if size}}
         self._environment = {name: str(value) for name, value in variables.items()}
         self._worker_init = worker_init
-        extra = _submit_commands(scheduler_options)
+        extra = _parse_options(scheduler_options)
         if project:
             extra["+ProjectName"] = submit_language.string(project.strip('"'))
         self._spec: dict[str, Any] = {
@@ -81,13 +84,17 @@ class CondorProvider(ExecutionProvider):
             "requirements": requirements or None,
             "wall_time": walltime,
             "inputs": transfer_input_files,
-            "transfer": True,
+            "transfer": _TRANSFER.get(extra.pop("should_transfer_files", "yes").lower()),
+            "directory": extra.pop("initialdir", None),
+            "max_starts": None,  # Parsl has its own limit on failing blocks
             "extra": extra,
         }
+        submit_commands(JobSpec("true", self._environment, **self._spec), "/", {})  # fail early
         self._schedd = Schedd(executor, access=access, timeout=cmd_timeout)
         self._jobs: JobSet | None = None
         self._keys: dict[object, str] = {}
         self._timed_out: dict[str, JobStatus] = {}
+        self._unconfirmed: set[str] = set()
         self._blocks = itertools.count()
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -132,7 +139,12 @@ class CondorProvider(ExecutionProvider):
             stderr=f"{folder}/{key}.stderr",
             **self._spec,
         )
-        job_id = str((await self._jobs.submit({key: spec}))[key])
+        await self._cancel_unconfirmed(self._jobs)
+        try:
+            job_id = str((await self._jobs.submit({key: spec}))[key])
+        except TardisCondorError:
+            self._unconfirmed.add(key)
+            raise
         self._keys[job_id] = key
         return job_id
 
@@ -140,11 +152,22 @@ class CondorProvider(ExecutionProvider):
         if not (jobs := self._jobs):
             return []
         await jobs.poll()
+        await self._cancel_unconfirmed(jobs)
         # Parsl forgets a block that has timed out, which would stay in the queue on hold.
         if overdue := {key: jobs.jobs[key] for key in keys if jobs.jobs[key].timed_out}:
             self._timed_out |= overdue
             await jobs.cancel(overdue)
         return [self._translated(jobs, key) for key in keys]
+
+    async def _cancel_unconfirmed(self, jobs: JobSet) -> None:
+        """A submit that failed for Parsl may have left a job, of which Parsl will never know."""
+        if keys := set(self._unconfirmed):
+            with contextlib.suppress(TardisCondorError):
+                await jobs.recover(keys)
+                results = await jobs.cancel(keys & jobs.jobs.keys())
+                self._unconfirmed -= {
+                    key for key in keys if results.get(key) is not Cancellation.FAILED
+                }
 
     def _translated(self, jobs: JobSet, key: str) -> states.JobStatus:
         job = self._timed_out.get(key) or jobs.jobs[key]
@@ -181,9 +204,9 @@ def _shut_down(loop: asyncio.AbstractEventLoop, schedd: Schedd, owner: int) -> N
         concurrent.futures.wait([closing], timeout=2)
 
 
-def _submit_commands(text: str) -> dict[str, str]:
+def _parse_options(text: str) -> dict[str, str]:
     """
-    >>> _submit_commands("+Group = 1\\n\\n# why\\nrequest_gpus=2")
+    >>> _parse_options("+Group = 1\\n\\n# why\\nrequest_gpus=2")
     {'+Group': '1', 'request_gpus': '2'}
     """
     commands = {}
@@ -192,5 +215,5 @@ def _submit_commands(text: str) -> dict[str, str]:
             name, equals, value = line.partition("=")
             if not equals:
                 raise SpecError(f"scheduler_options: expected name = value, not {line!r}")
-            commands[name.strip()] = value.strip()
+            commands[name.strip() if "+" in name else name.strip().lower()] = value.strip()
     return commands

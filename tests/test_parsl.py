@@ -6,13 +6,19 @@ from pathlib import Path
 import parsl.providers
 import pytest
 from parsl.jobs.states import JobState
+from parsl.providers.errors import ScaleOutFailed
 
+from tardis_condor import Result, ShellExecutor
 from tardis_condor.parsl import CondorProvider
 from tardis_condor.sandbox import Pool, wait_until
+from tests.support import Recorder
 
 WORKFLOW = """
 import os, sys, parsl
 from parsl.executors import HighThroughputExecutor
+from parsl.providers.errors import ScaleOutFailed
+from tardis_condor import Result, ShellExecutor
+from tests.support import Recorder
 from tardis_condor.parsl import CondorProvider
 
 @parsl.python_app
@@ -77,3 +83,37 @@ def test_true_states(pool, tmp_path, monkeypatch, access):
         ended = provider.status([job])[0].terminal
         assert provider.cancel([job, "unknown"]) == [True, False]
         assert provider.status([job])[0].state == (state if ended else JobState.CANCELLED)
+
+
+def test_job_of_a_submit_that_failed_for_parsl_is_cancelled(pool, tmp_path, monkeypatch):
+    class Outage(Recorder):
+        down = False
+
+        async def run(self, argv, **options):
+            if argv[0] == "sh":
+                return await super().run(
+                    ["sh", "-c", f'cd {tmp_path}; exec "$@"', "sh", *argv], **options
+                )
+            if not self.down:
+                result = await super().run(argv, **options)
+                self.down = argv[0] == "condor_submit"
+            return Result(1, b"", b"connection lost") if self.down else result
+
+    monkeypatch.chdir(tmp_path)
+    executor = Outage(ShellExecutor(pool.environment))
+    provider = CondorProvider(executor=executor, requirements="false", project="lost")
+    with pytest.raises(ScaleOutFailed):
+        provider.submit("true", 1)
+    query = ["condor_q", "-constraint", 'ProjectName == "lost"', "-af", "ProcId"]
+    assert pool.run(*query) == "0"
+    executor.down = False
+    provider.status([])
+    wait_until(lambda: not pool.run(*query), "the job to be removed")
+
+
+def test_scheduler_options_are_checked_at_once():
+    CondorProvider(
+        scheduler_options="should_transfer_files = NO\nTransfer_Executable = false\nperiodic_hold = false"
+    )
+    with pytest.raises(ValueError, match="executable"):
+        CondorProvider(scheduler_options="executable = /bin/id")

@@ -170,6 +170,9 @@ class Batch:
         ledger = self._ledger
         async with ledger.turn():
             await self._catch_up_or_fail()
+            report = ledger.report()
+            if names is None and report.join_pending and report.succeeded:
+                ledger.state.attempts[JOIN] = 1  # due, so it is withdrawn below
             keys = ledger.keys()
             try:
                 keys = keys if names is None else {name: keys[name] for name in names}

@@ -44,12 +44,18 @@ class Tools:
         if tuple(columns) not in self._need_escaping:
             table = _without_noise(await self._output(*argv, "-af:tV", *columns, read_only=True))
             if _is_plain(table):
-                return table
+                return _checked(table, columns)
             self._need_escaping.add(tuple(columns))
         output = await self._output(*argv, "-af:t", *map(classad.escaped, columns), read_only=True)
         if b"\\" not in output:
             self._need_escaping.discard(tuple(columns))
-        return _without_noise(output)
+        return _checked(_without_noise(output), columns)
+
+
+def _checked(table: bytes, columns: Sequence[str]) -> bytes:
+    if table.count(b"\t") != table.count(b"\n") * (len(columns) - 1):
+        raise CondorError(f"the reply is not the table that was asked for: {one_line(table[:200])}")
+    return table
 
 
 def _is_plain(table: bytes) -> bool:

@@ -1,5 +1,6 @@
 """Reads the overlay's idle jobs, and the free capacity of our drones."""
 
+import asyncio
 import logging
 import math
 import time
@@ -15,7 +16,7 @@ from tardis_condor.errors import TardisCondorError
 from tardis_condor.executors import Executor
 from tardis_condor.overlay import slot_table
 from tardis_condor.overlay.cache import CacheMap
-from tardis_condor.tasks import together
+from tardis_condor.tasks import cancel_all, together
 from tardis_condor.text import printable
 
 logger = logging.getLogger(__name__)
@@ -23,7 +24,11 @@ logger = logging.getLogger(__name__)
 # Scheduler, grid and local universe jobs need no slot.
 IDLE = "JobStatus == 1 && !member(JobUniverse, {7, 9, 12})"
 _MEMORY_STEP = 128  # a startd rounds requests up to this
+_PATIENCE = 1.5
 _SCHEDD_MEMORY = 900  # a schedd's ad is missing for a while after a collector restart
+
+
+_Free = dict[str, list[Size]]
 
 
 class BacklogReader:
@@ -41,6 +46,7 @@ class BacklogReader:
             ),
         ]
         self._had_jobs = True
+        self._asking: dict[str, tuple[asyncio.Task[list[JobGroup] | None], _Free | None]] = {}
 
     async def read(self) -> Backlog | None:
         collectors = list(self._cache.snapshot.answering())
@@ -52,16 +58,30 @@ class BacklogReader:
             return None
         if not collectors:
             return None
-        per_schedd = await together(
-            *(self._groups(name, collectors[0]) for name in self._listed_at)
-        )
-        groups = [group for each in per_schedd for group in each or ()]
-        self._had_jobs = bool(groups)
-        if free is None and groups:
+        for name in self._listed_at.keys() - self._asking.keys():
+            self._asking[name] = asyncio.create_task(self._groups(name, collectors[0])), free
+        if self._asking:  # a slow schedd's answer is taken up by a later call
+            await asyncio.wait([task for task, _ in self._asking.values()], timeout=_PATIENCE)
+        answers = [
+            self._asking.pop(name) for name, (task, _) in list(self._asking.items()) if task.done()
+        ]
+        groups = [group for task, _ in answers for group in task.result() or ()]
+        # Capacity as it was before the oldest of these answers.
+        free = next((earlier for task, earlier in answers if task.result()), free)
+        had_jobs, self._had_jobs = self._had_jobs, bool(groups or self._asking)
+        if groups and not had_jobs:
             return await self.read()
-        return Backlog(groups, free or {}, complete=None not in per_schedd)
+        complete = not self._asking and all(task.result() is not None for task, _ in answers)
+        return Backlog(groups, free or {}, complete)
+
+    async def read_patiently(self) -> Backlog | None:
+        """Until every schedd has answered or failed once."""
+        while (backlog := await self.read()) and self._asking.keys() - self.problems.keys():
+            pass
+        return backlog
 
     async def aclose(self) -> None:
+        await cancel_all(task for task, _ in self._asking.values())
         for access in self._access.values():
             await access.aclose()
 
@@ -75,7 +95,7 @@ class BacklogReader:
         }
         self.problems = {k: v for k, v in self.problems.items() if k in self._listed_at}
 
-    async def _free(self) -> dict[str, list[Size]]:
+    async def _free(self) -> _Free:
         columns = [
             *slot_table.ID_COLUMNS,
             "Cpus",

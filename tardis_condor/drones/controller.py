@@ -4,7 +4,7 @@ from collections import Counter
 
 from cobald.interfaces import Controller
 
-from tardis_condor.drones.model import WAITING
+from tardis_condor.drones.model import WAITING, Backlog
 from tardis_condor.drones.packing import Need, pack
 from tardis_condor.drones.pools import FleetPool
 from tardis_condor.drones.room import Room
@@ -12,7 +12,7 @@ from tardis_condor.drones.settings import Kind
 from tardis_condor.errors import ConfigError
 
 # A job that has just been matched can show as idle while its slot is taken, or the reverse. So a
-# shortage must last for two passes, and a queued pilot must be useless for this long.
+# shortage must show in two readings, and a queued pilot must be useless for this long.
 WITHDRAW_AFTER = 20
 
 
@@ -27,6 +27,7 @@ class IdleJobController(Controller):  # type: ignore[misc]
         super().__init__(target)
         target.controller = self
         self._last_shortage: Counter[Kind] = Counter()
+        self._last_backlog: Backlog | None = None
         self._useless_since: dict[Kind, float] = {}
 
     def regulate(self, interval: float) -> None:
@@ -41,7 +42,10 @@ class IdleJobController(Controller):  # type: ignore[misc]
             need = pack(facts.backlog, drones, pool.state.snubs, room, settings, facts.now)
         useless = queued - need.queued if facts.backlog and facts.backlog.complete else Counter()
         self._useless_since = {kind: self._useless_since.get(kind, facts.now) for kind in useless}
-        new, self._last_shortage = need.new & self._last_shortage, need.new
+        new: Counter[Kind] = Counter()
+        if facts.backlog is not self._last_backlog:
+            new, self._last_shortage = need.new & self._last_shortage, need.new
+            self._last_backlog = facts.backlog
         for kind, machine in pool.types.items():
             change = new[kind]
             machine.reason = "idle jobs need it"

@@ -23,7 +23,7 @@ async def diagnose_fleet(
     if not await adapter.refresh():
         return
     reader = BacklogReader(adapter.cache, adapter.executor, settings)
-    backlog = await reader.read()
+    backlog = await reader.read_patiently()
     await reader.aclose()
     for schedd, problem in reader.problems.items():
         yield Finding(

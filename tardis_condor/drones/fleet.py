@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -45,7 +46,7 @@ class Fleet:
 
     async def __aenter__(self) -> Self:
         # Derived, so that our pilots are found again even if the state folder is lost.
-        origin = ascii([str(self._state_dir.resolve()), self._adapter.cache.settings.collectors])
+        origin = ascii([socket.gethostname(), str(self._state_dir.resolve())])
         owner = self.pool.settings.scaling.owner or hashlib.sha256(origin.encode()).hexdigest()[:24]
         self._registry = Registry(self._state_dir / FILE_NAME, owner, rehearsal=self._dry_run)
         self.state = self._registry.restore(self.pool.settings, clock())
@@ -123,8 +124,8 @@ class Fleet:
         snapshot = self._adapter.cache.snapshot
         collectors = list(dict.fromkeys([*snapshot.answering(), *snapshot.collectors]))
         try:
-            ids = await queue.submit(kind, uuids, partial(self._kit.files, collectors))
-        except TardisCondorError as error:
+            ids = await queue.submit(kind, uuids, collectors, self._kit)
+        except (TardisCondorError, OSError) as error:
             cause = f"cannot submit to {kind}: {error}"
             self.journal.problem(cause)
             breaker = self.state.breakers.get(kind.site, Breaker())

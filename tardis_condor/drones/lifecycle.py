@@ -57,8 +57,11 @@ class Lifecycle(NamedTuple):
         if drone.job != pilot.job or drone.load is not seen.load:
             drone = replace(drone, job=pilot.job, load=seen.load)
         if pilot.starts > drone.starts:
-            if drone.starts:  # preempted and started again: what we saw was another process
-                drone = replace(drone, phase=Phase.STARTING, since=now, empty_since=None)
+            # Started again, or despite a withdrawal: what we concluded before no longer holds.
+            if drone.starts or drone.phase is Phase.LEAVING:
+                drone = replace(
+                    drone, phase=Phase.STARTING, since=now, empty_since=None, dismissed=False
+                )
             drone = replace(drone, starts=pilot.starts)
         if pilot.state is JobState.REMOVED:
             if drone.phase is Phase.LEAVING and now - drone.since > LEAVE_TIMEOUT:

@@ -61,6 +61,7 @@ class Pilot(NamedTuple):
     starts: int = 0
     spooling: bool = False
     hold_reason: str = ""
+    overlay: str = ""  # the collectors that it was submitted for
 
 
 class Seen(NamedTuple):
@@ -92,6 +93,7 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     queues: Mapping[str, Mapping[str, Pilot]]  # by queue and drone; none for a site in doubt
     seen: Callable[[str], Seen]
     overlay_answers: bool
+    collectors: Collection[str] = ()
     watched_since: float = math.inf  # every collector answers, and has had its memory since
     backlog: Backlog | None = None  # None if unknown
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from tardis_condor.drones.health import Breaker, Snub
 from tardis_condor.drones.lifecycle import Lifecycle, News
 from tardis_condor.drones.model import Action, Decision, Drone, Facts, State
@@ -15,7 +17,10 @@ def observe(state: State, facts: Facts, settings: FleetSettings, *, drain_idle: 
     drones = {**_strays(state.drones, facts, settings), **state.drones}
     breakers, snubs = dict(state.breakers), _current_snubs(state.snubs, facts)
     actions, ended = [], []
+    queues = {machine.queue for machine in settings.types.values()}
     for before in list(drones.values()):
+        if before.queue not in queues and before.kind in settings.types:  # SubmitOptions changed
+            before = drones[before.uuid] = replace(before, queue=settings.types[before.kind].queue)
         if (pilots := facts.queues.get(before.queue)) is None:
             continue
         kind = before.kind
@@ -41,7 +46,10 @@ def observe(state: State, facts: Facts, settings: FleetSettings, *, drain_idle: 
 
 
 def _strays(known: Mapping[str, Drone], facts: Facts, settings: FleetSettings) -> dict[str, Drone]:
-    """Pilots with our tag of which we have no record, as after losing the registry."""
+    """Pilots with our tag of which we have no record, as after losing the registry.
+
+    One for another overlay would never be seen to join, and be removed with its jobs.
+    """
     return {
         uuid: Drone(
             uuid=uuid,
@@ -55,6 +63,7 @@ def _strays(known: Mapping[str, Drone], facts: Facts, settings: FleetSettings) -
         for uuid in pilots.keys() - known.keys()
         if (pilot := pilots[uuid]).state is not JobState.REMOVED
         if (machine := settings.types.get(pilot.kind))
+        if not pilot.overlay or any(each in facts.collectors for each in pilot.overlay.split())
     }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tardis_condor.drones.health import Snub
-from tardis_condor.drones.model import WAITING, Backlog, Drone, JobGroup, Phase
+from tardis_condor.drones.model import ACTIVE, WAITING, Backlog, Drone, JobGroup
 from tardis_condor.drones.room import Room
 from tardis_condor.drones.settings import FleetSettings, Kind, Size
 
@@ -33,10 +33,8 @@ def pack(
             continue
         if drone.phase in WAITING:
             waiting.append(drone)
-        elif drone.phase is Phase.AVAILABLE and jobs.left:
-            for size in backlog.free.get(drone.uuid, ()):
-                jobs.fill(drone.kind, size)
-        elif drone.phase is Phase.STARTING and jobs.left:
+        elif drone.phase in ACTIVE and jobs.left:
+            # One that had not joined when the jobs were counted had taken none of them.
             for size in backlog.free.get(drone.uuid, [settings.types[drone.kind].size]):
                 jobs.fill(drone.kind, size)
     patience = now - settings.scaling.join_timeout

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tardis_condor.drones.model import Decision, Facts, State
 from tardis_condor.drones.observing import observe
 from tardis_condor.drones.pools import FleetPool
-from tardis_condor.drones.scaling import scale
+from tardis_condor.drones.scaling import retire_due, scale
 from tardis_condor.drones.settings import drone_prefix
 
 
@@ -18,8 +18,11 @@ def decide(
     state: State, facts: Facts, pool: FleetPool, new_uuid: Callable[[str], str] = random_uuid
 ) -> Decision:
     observed = observe(state, facts, pool.settings, drain_idle=pool.controller is not None)
-    pool.update(observed.state, facts)
+    retired = retire_due(observed.state, facts, pool.settings)
+    pool.update(retired.state, facts)
     if pool.controller:
         pool.controller.regulate(pool.settings.scaling.interval)
-    scaled = scale(observed.state, pool.demands(), facts, pool.settings, new_uuid)
-    return Decision(scaled.state, observed.actions + scaled.actions, observed.ended)
+    scaled = scale(retired.state, pool.demands(), facts, pool.settings, new_uuid)
+    return Decision(
+        scaled.state, observed.actions + retired.actions + scaled.actions, observed.ended
+    )

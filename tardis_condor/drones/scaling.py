@@ -20,14 +20,8 @@ from tardis_condor.drones.room import Room
 from tardis_condor.drones.settings import FleetSettings, Kind
 
 
-def scale(
-    state: State,
-    demands: Iterable[Demand],
-    facts: Facts,
-    settings: FleetSettings,
-    new_uuid: Callable[[str], str],
-) -> Decision:
-    """Bring the active drones to what is demanded, within quotas and budgets."""
+def retire_due(state: State, facts: Facts, settings: FleetSettings) -> Decision:
+    """The drones that have to go whatever the demand."""
     scaler = _Scaler(state, facts, settings)
     for drone in list(state.drones.values()):
         site = settings.sites.get(drone.kind.site)
@@ -40,6 +34,18 @@ def scale(
         scaler.shrink(Demand(kinds, site.quota, "over the site's quota"), strictly=True)
     for kind, machine in settings.types.items():
         scaler.shrink(Demand([kind], machine.quota, "over the machine type's quota"), strictly=True)
+    return Decision(state._replace(drones=scaler.drones), scaler.actions)
+
+
+def scale(
+    state: State,
+    demands: Iterable[Demand],
+    facts: Facts,
+    settings: FleetSettings,
+    new_uuid: Callable[[str], str],
+) -> Decision:
+    """Bring the active drones to what is demanded, within quotas and budgets."""
+    scaler = _Scaler(state, facts, settings)
     for demand in demands:
         scaler.shrink(demand)
         scaler.grow(demand, new_uuid)

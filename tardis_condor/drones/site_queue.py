@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from tardis_condor.condor import classad, submit_language
 from tardis_condor.condor.pool_access import rows
 from tardis_condor.drones.model import Drone, Pilot
-from tardis_condor.drones.pilot import pilot_commands
+from tardis_condor.drones.pilot import PilotKit, pilot_commands
 from tardis_condor.drones.settings import FleetSettings, Kind, MachineType, Site
 from tardis_condor.errors import TardisCondorError
 from tardis_condor.executors import Executor
@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 _TYPE = "TardisCondorType"
 _SITE = "TardisCondorSite"
+_OVERLAY = "TardisCondorOverlay"
 _UNTAGGED = f"{TAG} =?= undefined"
 _LAUNCH = (
     "strcat(" + ", ".join(f'({a} ?: "")' for a in ("Env", "Environment", "Args", "Arguments")) + ")"
@@ -32,6 +33,7 @@ _COLUMNS = [
     "ProcId",
     KEY,
     _TYPE,
+    _OVERLAY,
     "JobStatus",
     "NumShadowStarts",  # NumJobStarts reaches the schedd minutes late
     "HoldReasonCode",
@@ -79,7 +81,10 @@ class SiteQueue:
             if earlier:
                 await earlier
             self.pilots = None
-            await work()
+            try:
+                await work()
+            except Exception:  # the next look at the queue tells what came of it
+                logger.exception("commands to site %s failed", self.site.name)
 
         self.pilots = None
         self.task = asyncio.create_task(after_polling(self.task))
@@ -103,7 +108,7 @@ class SiteQueue:
         return {classad.read_text(cells[2]) or "": self._pilot(cells) for cells in rows(table)}
 
     def _pilot(self, cells: Sequence[bytes]) -> Pilot:
-        cluster, proc, _key, machine_type, status, starts, hold_code, why = cells
+        cluster, proc, _key, machine_type, overlay, status, starts, hold_code, why = cells
         state = state_of(status)
         return Pilot(
             (int(cluster), int(proc)),
@@ -112,6 +117,7 @@ class SiteQueue:
             int(starts) if starts.isdigit() else 0,
             hold_code == b"%d" % SPOOLING,
             one_line(classad.read_text(why) or "") if state is JobState.HELD else "",
+            classad.read_text(overlay) or "",
         )
 
     async def _adopted(self, drones: Sequence[Drone]) -> dict[str, Pilot]:
@@ -130,10 +136,11 @@ class SiteQueue:
         }
 
     async def submit(
-        self, kind: Kind, uuids: Sequence[str], kit: Callable[[], Awaitable[dict[str, bytes]]]
+        self, kind: Kind, uuids: Sequence[str], collectors: list[str], kit: PilotKit
     ) -> dict[str, JobId]:
         machine, schedd = self._machines[kind], self._schedds[kind]
         marks = {
+            f"My.{_OVERLAY}": submit_language.string(" ".join(sorted(collectors))),
             f"My.{_SITE}": submit_language.string(kind.site),
             f"My.{_TYPE}": submit_language.string(kind.machine_type),
         }
@@ -144,7 +151,7 @@ class SiteQueue:
                 home = await schedd.files.working_directory()
                 folder = posixpath.join(home, ".tardis-condor", self._owner)
             await schedd.files.make_folders([folder])
-            await schedd.files.write(folder, await kit())
+            await schedd.files.write(folder, await kit.files(collectors))
             jobs = {uuid: pilot_commands(machine, folder, uuid) | marks for uuid in uuids}
         return await schedd.submit(Tag(self._owner, time.time()), jobs, machine.jdl or "")
 

@@ -59,6 +59,7 @@ class Survey:
             queues={name: q.pilots for name, q in self._queues.items() if q.pilots is not None},
             seen=self._seen,
             overlay_answers=self._adapter.report.is_fresh(),
+            collectors=cache.snapshot.collectors.keys(),
             watched_since=_EPOCH + max(each.born for each in collectors)
             if all_answer
             else math.inf,
@@ -99,7 +100,7 @@ class Survey:
         await self._adapter.cache.ready()
         self._backlog = await self.reader.read()
         took = time.monotonic() - started
-        self._backlog_due = started + min(DUTY * took, _BACKLOG_KEEPS)
+        self._backlog_due = started + DUTY * min(took, PATIENCE)
         self._backlog_expiry = time.monotonic() + took + _BACKLOG_KEEPS
 
 

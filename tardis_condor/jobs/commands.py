@@ -72,8 +72,11 @@ def submit_commands(
         put("transfer_output_files", "outputs", plain_list, _listed_outputs(spec))
     if spec.container_image and "://" not in spec.container_image:
         commands["transfer_container"] = "true" if spec.transfer else "false"
-    commands["periodic_hold_reason"] = f'"{RESTART_LOOP}"'
+    if spec.max_starts is not None:
+        commands["periodic_hold_reason"] = f'"{RESTART_LOOP}"'
     for name, value in spec.extra.items():
+        if commands.get(name.lower(), "").lower() == str(value).lower() != "":
+            continue  # the same as ours
         _refuse_override(name, commands)
         put(name, f"extra.{name}", submit_language.raw, value)
     _refuse_excess_memory(commands, max_memory)

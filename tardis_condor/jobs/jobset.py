@@ -106,10 +106,8 @@ class JobSet:
             found = await self._tracker.logged(doubtful) | await self.schedd.find(
                 self.tag, doubtful
             )
-            for key, job in found.items():
-                self._tracker.track(key, job)
             if found:
-                await self._tracker.reconcile()
+                await self._tracker.adopt(found)
 
     async def poll(self, *, reconcile: bool = False) -> set[str]:
         """Catch up with the event log, and return the keys of the jobs that changed."""

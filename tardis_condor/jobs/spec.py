@@ -40,7 +40,7 @@ class JobSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     request_disk: _Amount = None  # a bare number is kB
     request_gpus: int | None = None
     wall_time: _Amount = None  # a bare number is seconds, in Python only
-    max_starts: int = 20
+    max_starts: int | None = 20
     priority: int | None = None
     requirements: str | None = None
     accounting_group: str | None = None

@@ -1,7 +1,7 @@
 """Follows jobs by their event log, and checks that against queue and history now and then."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -46,6 +46,21 @@ class Tracker:
             for event in piece.events
             if event.log_notes in wanted and not self._schedd.target.spool
         }
+
+    async def adopt(self, jobs: Mapping[str, JobId]) -> None:
+        """Track jobs whose events we have passed over already."""
+        logged = not self._schedd.target.spool
+        if logged:
+            await self._read_log()
+        for key, job in jobs.items():
+            self.track(key, job)
+        if logged:
+            numbers = {job[1:] for job in jobs.values()}
+            async for piece in read_log(self._schedd.files, self._log, Position()):
+                for event in piece.events:
+                    if (event.cluster, event.proc) in numbers:
+                        self._apply(event)
+        await self.reconcile()
 
     async def poll(self, *, reconcile: bool = False) -> set[str]:
         """The keys of the jobs that changed. While the schedd is away, jobs stay as they were."""

@@ -10,9 +10,9 @@ from tardis_condor.condor import classad
 from tardis_condor.condor.pool_access import PoolAccess, rows
 from tardis_condor.errors import BadExpression
 from tardis_condor.overlay import slot_table
-from tardis_condor.overlay.collector import Collector, Reply, Vitals
+from tardis_condor.overlay.collector import Collector, Reply
 from tardis_condor.overlay.settings import Settings
-from tardis_condor.overlay.status import Drone, Slot, group_by_drone
+from tardis_condor.overlay.status import Drone, Slot, group_by_drone, slots_of
 from tardis_condor.overlay.vitals import ask_vitals
 from tardis_condor.tasks import together
 from tardis_condor.text import printable
@@ -64,28 +64,26 @@ class Reader:
         found = None
         patchable_after = max(self._created_at, now - PATCHABLE_FOR)
         if last and last.steady and not small and last.asked_at > patchable_after:
-            found = await self._changes(collector.address, last, now)
+            found = await self._changes(collector.address, last)
         if found is None:
             parts = ["true"] if small else _HALVES
             replies = await together(*(self._slots(collector.address, part) for part in parts))
             found = [s for slots, _ in replies for s in slots], all(ok for _, ok in replies)
         return await asyncio.to_thread(group_by_drone, found[0]), found[1]
 
-    async def _changes(
-        self, address: str, last: Reply, now: float
-    ) -> tuple[list[Slot], bool] | None:
+    async def _changes(self, address: str, last: Reply) -> tuple[list[Slot], bool] | None:
         """Fetch the ads received since `last` in full, and the others by name only."""
-        since, asked = (_second_before(last.vitals, moment) for moment in (last.asked_at, now))
-        if since is None or asked is None:
+        if (clock := last.vitals.clock_at(last.asked_at)) is None:
             return None
+        since = math.floor(clock) - 1  # surely began before `last` was asked for
         (recent, steady), listing = await together(
             self._slots(address, f"LastHeardFrom >= {since}"),
             self._access.query("slot", address, self.constraint, slot_table.STAMP_COLUMNS),
         )
 
         def patched() -> list[Slot] | None:
-            known = [slot for drone in last.drones.values() for slot in drone.slots]
-            return slot_table.patch(known, recent, listing.splitlines(), asked)
+            known = slots_of(last.drones.values())
+            return slot_table.patch(known, recent, listing.splitlines(), since)
 
         slots = await asyncio.to_thread(patched)
         return None if slots is None else (slots, steady)
@@ -125,12 +123,6 @@ async def parses(access: PoolAccess, address: str, ratio: str) -> bool:
     except BadExpression:
         return False
     return True
-
-
-def _second_before(vitals: Vitals, moment: float) -> int | None:
-    """A second of the collector's clock that surely began before our `moment`."""
-    clock = vitals.clock_at(moment)
-    return None if clock is None else math.floor(clock) - 1
 
 
 def _starts_with_any(prefixes: Sequence[str]) -> str:

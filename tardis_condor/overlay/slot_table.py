@@ -108,29 +108,28 @@ def _is_constant(cell: bytes) -> bool:
 
 
 def patch(
-    known: Sequence[Slot], recent: Sequence[Slot], stamps: Iterable[bytes], asked: int
+    known: Iterable[Slot], recent: Sequence[Slot], stamps: Iterable[bytes], since: int
 ) -> list[Slot] | None:
     """The slots that `stamps` lists, taken from `recent` or else `known`; None if they fall short.
 
-    `recent` and `stamps` were asked for side by side, at the collector's second `asked` or later,
-    so `stamps` may name a version that arrived too late for `recent`. The one before it stands in.
+    `recent` has the ads received from the second `since` on. It was asked for beside `stamps`, so
+    the two may have different versions of an ad that changed just then; either will do.
     """
-    by_stamp = {slot.stamp: slot for slot in known}
-    renewed = {slot.stamp: slot for slot in recent}
-    if len(by_stamp) < len(known) or len(renewed) < len(recent):
+    candidates = [*(slot for slot in known if second_of(slot.stamp) < since), *recent]
+    by_stamp = {slot.stamp: slot for slot in candidates}
+    if len(by_stamp) < len(candidates):
         return None  # startds on different addresses share a name, so stamps are ambiguous
-    by_stamp.update(renewed)
-    slots, late_names = [], set()
+    slots, changing = [], set()
     for stamp in stamps:
         if (slot := by_stamp.pop(stamp, None)) is not None:
             slots.append(slot)
-        elif second_of(stamp) >= asked:
-            late_names.add(stamp.partition(b"\t")[0])
+        elif second_of(stamp) >= since:
+            changing.add(stamp.partition(b"\t")[0])
         else:
             return None
     stand_ins = {
         (name, slot.drone): slot
-        for stamp, slot in by_stamp.items()
-        if (name := stamp.partition(b"\t")[0]) in late_names
+        for stamp, slot in (by_stamp.items() if changing else ())
+        if (name := stamp.partition(b"\t")[0]) in changing
     }
     return slots + list(stand_ins.values())

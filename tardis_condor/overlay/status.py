@@ -1,7 +1,7 @@
 """Slots, and the table that turns them into a drone's status and ratios."""
 
 import enum
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -114,6 +114,14 @@ def group_by_drone(slots: Sequence[Slot]) -> dict[str, Drone]:
         for uuid, siblings in earlier.items():
             drones[uuid] = drone_of([*siblings, *drones[uuid].slots])
     return drones
+
+
+def slots_of(drones: Iterable[Drone]) -> Iterator[Slot]:
+    for drone in drones:
+        if isinstance(drone, Slot):
+            yield drone
+        else:
+            yield from drone.slots
 
 
 def weighted_mean(pairs: Iterable[tuple[float | None, float]]) -> float | None:

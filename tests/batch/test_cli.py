@@ -138,3 +138,24 @@ def test_folder_of_a_newer_format_is_refused(batch):
     manifest = batch.run / "batch.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
     assert "upgrade tardis-condor" in batch("status", "run", code=1)
+
+
+def test_cancel_takes_a_postponed_join_too(batch):
+    batch.submit("count: 1\ncommand: 'true'\njoin: touch joined")
+    batch("wait", "run", "--no-join")
+    batch("cancel", "run")
+    assert "join: cancelled" in batch("wait", "run", code=1)
+    assert not (batch.folder / "joined").exists()
+
+
+def test_log_alone_restores_a_lost_state(batch, pool):
+    batch.submit("count: 1\ncommand: echo ran >> runs")
+    batch("wait", "run")
+    wait_until(
+        lambda: not pool.run("condor_q", "-constraint", "JobStatus == 4", "-af", "ProcId"),
+        "it to leave",
+    )
+    (batch.run / "state.json").unlink()
+    (pool.manager.path / "spool/history").write_text("")
+    batch("wait", "run")
+    assert (batch.folder / "runs").read_text() == "ran\n"

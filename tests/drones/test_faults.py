@@ -174,3 +174,16 @@ def write_tardis_registry(path, jobs):
     with closing(sqlite3.connect(path)) as db, db:
         columns = "drone_uuid, remote_resource_uuid, state_id, site_id, machine_type_id"
         db.executemany(f"INSERT INTO Resources ({columns}) VALUES (?, ?, 1, 1, 1)", jobs.items())
+
+
+def test_frozen_overlay_schedd_brings_no_surplus_pilots(world):
+    second = world.overlay.drone(
+        "second", knobs={"DAEMON_LIST": "MASTER SCHEDD", "SCHEDD_NAME": "second"}
+    )
+    second.start()
+    world.overlay.wait_for_ad("-schedd", "second@localhost")
+    second.daemon("schedd").suspend()
+    world.configure(quota=8, idle_timeout="1h").start()
+    Payload(world.overlay, 2).wait_until_running()
+    world.let_passes_go_by(12)
+    assert world.pilots_ever() == 1

@@ -33,6 +33,7 @@ class Scene:
     def __init__(self, *, controller=True):
         self.pool, self.state, self.now = FleetPool(SETTINGS), State({}), 0
         self.queues, self.seen, self.free, self.groups = {"a": {}, "b": {}}, {}, {}, []
+        self.stale_backlog = None
         if controller:
             IdleJobController(self.pool)
 
@@ -59,7 +60,8 @@ class Scene:
                 queues=self.queues,
                 seen=lambda uuid: self.seen.get(uuid, Seen(Rule.NO_EVIDENCE)),
                 overlay_answers=True,
-                backlog=Backlog(self.groups, self.free),
+                backlog=self.stale_backlog or Backlog(self.groups, self.free),
+                collectors=["ours"],
             )
             self.state, actions, _ = decide(self.state, facts, self.pool)
             taken.update(
@@ -148,4 +150,37 @@ def test_drone_past_its_lifetime_is_drained():
     scene = Scene()
     scene.add("old", B, jobs=1)
     scene.state.drones["old"] = replace(scene.state.drones["old"], joined=-7 * 3600)
-    assert scene.actions(1)["drain", "old"] == 1
+    assert scene.actions(1) == {("drain", "old"): 1}
+
+
+def test_old_backlog_does_not_bring_a_pilot_for_jobs_that_have_started():
+    scene = Scene()
+    scene.queue_jobs(4)
+    scene.add("joined since", A, jobs=4)
+    scene.stale_backlog = Backlog(scene.groups, {})
+    assert scene.actions(10) == {}
+
+
+def test_pilot_that_starts_despite_its_withdrawal_is_left_to_join():
+    scene = Scene()
+    scene.add("d", A, state=JobState.IDLE)
+    assert scene.actions(2, WITHDRAW_AFTER) == {("withdraw", "d"): 1}
+    scene.queues["a"]["d"] = Pilot((1, 0), JobState.RUNNING, A, starts=1)
+    scene.seen["d"] = Seen(Rule.NEVER_SEEN, MachineStatus.NotAvailable)
+    assert scene.actions() == {}
+
+
+def test_only_strays_of_our_overlay_are_adopted():
+    scene = Scene()
+    for overlay in "ours", "theirs":
+        scene.queues["a"][overlay] = Pilot((1, 0), JobState.RUNNING, A, overlay=overlay)
+    scene.actions()
+    assert list(scene.state.drones) == ["ours"]
+
+
+def test_drone_follows_its_machine_type_to_a_renamed_schedd():
+    scene = Scene()
+    scene.add("d", A, jobs=1)
+    scene.state.drones["d"] = replace(scene.state.drones["d"], queue="a old-name")
+    scene.actions()
+    assert scene.state.drones["d"].phase == "available"

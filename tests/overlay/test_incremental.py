@@ -105,7 +105,7 @@ def test_updates_between_the_two_queries_lose_no_slot(seed):
         moments = [time_passes(rng.randrange(2)) for _ in range(2)]
         for_recent, for_listing = rng.sample(moments, 2)
         recent = [slot for slot in for_recent.values() if slot.heard >= since]
-        slots = patch(known, recent, [slot.stamp for slot in for_listing.values()], asked)
+        slots = patch(known, recent, [slot.stamp for slot in for_listing.values()], since)
         known = list(ads.values()) if slots is None else slots
         result = {slot.drone.encode(): slot for slot in known}
         assert len(result) == len(known)
