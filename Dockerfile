@@ -23,5 +23,5 @@ VOLUME /var/lib/tardis-condor
 EXPOSE 8618
 HEALTHCHECK --interval=30s --timeout=15s CMD ["tardis-condor", "health"]
 # tini reaps whatever a killed tool leaves behind, and passes signals on.
-ENTRYPOINT ["tini", "--", "tardis-condor"]
+ENTRYPOINT ["tini", "-s", "--", "tardis-condor"]
 CMD ["run"]

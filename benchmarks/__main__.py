@@ -1,7 +1,9 @@
 import argparse
 import asyncio
+import compileall
 import os
 
+import tardis_condor
 from benchmarks import adapter, cycle, drains, interfaces, jobs, reconcile
 from benchmarks.measure import HEADER
 from benchmarks.population import Population
@@ -21,6 +23,7 @@ async def main():
     parser.add_argument("--sizes", nargs="+", type=int, default=[100, 10_000, 100_000])
     options = parser.parse_args()
     os.environ["CONDOR_CONFIG"] = os.devnull
+    compileall.compile_dir(tardis_condor.__path__[0], quiet=1)  # as installing it does
     print(HEADER)
     by_size = [each for each in BY_SIZE if each.__name__ in options.only]
     for size in options.sizes if by_size else ():

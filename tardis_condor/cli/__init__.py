@@ -1,14 +1,18 @@
 """The `tardis-condor` command. Each subcommand imports what it needs, so that help is instant."""
 
+from __future__ import annotations
+
 import sys
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tardis_condor.cli.batch import batch
 from tardis_condor.cli.options import config_option, json_option
 from tardis_condor.errors import TardisCondorError
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 class _Main(click.Group):

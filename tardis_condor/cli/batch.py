@@ -1,14 +1,18 @@
 """`tardis-condor batch`."""
 
+from __future__ import annotations
+
 import sys
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from tardis_condor.cli.options import json_option
+from tardis_condor.cli.options import PATH, json_option
 
-_PATH = click.Path(path_type=Path)
-run_argument = click.argument("run", type=_PATH)
+if TYPE_CHECKING:
+    from pathlib import Path
+
+run_argument = click.argument("run", type=PATH)
 
 
 @click.group()
@@ -17,8 +21,8 @@ def batch() -> None:
 
 
 @batch.command()
-@click.argument("file", type=_PATH)
-@click.option("--dir", "run", type=_PATH, metavar="RUN", required=True, help="A new folder for it.")
+@click.argument("file", type=PATH)
+@click.option("--dir", "run", type=PATH, metavar="RUN", required=True, help="A new folder for it.")
 @click.option("--dry-run", is_flag=True, help="Write the submit file and submit nothing.")
 def submit(file: Path, run: Path, dry_run: bool) -> None:
     """Submit the batch that FILE describes."""

@@ -1,14 +1,25 @@
 """Options that several commands take."""
 
-from pathlib import Path
-
 import click
 
+
+class _Path(click.ParamType):
+    """Like `click.Path(path_type=Path)`, but pathlib is a tenth of the time that help takes."""
+
+    name = "path"
+
+    def convert(self, value: str, param: object, ctx: object) -> object:
+        from pathlib import Path
+
+        return Path(value)
+
+
+PATH = _Path()
 config_option = click.option(
     "-c",
     "--config",
     "path",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="FILE",
     default="/etc/tardis-condor/config.yaml",
     envvar="TARDIS_CONDOR_CONFIG",

@@ -92,11 +92,12 @@ def describe_cluster(jobs: Sequence[Commands], preamble: str = "") -> str:
 
     Item data would be shorter, but its syntax differs between versions and cannot hold all text.
 
-    >>> print(describe_cluster([{"log": "l", "output": "a"}, {"log": "l", "output": "b"}]))
+    >>> print(describe_cluster([{"n": n, "log": "l", "output": f"{n}.out"} for n in "ab"]))
+    tc0_0 = a
+    tc0_1 = b
+    n = $(tc0_$(Process))
     log = l
-    tc1_0 = a
-    tc1_1 = b
-    output = $(tc1_$(Process))
+    output = $(n).out
     queue 2
     <BLANKLINE>
     """
@@ -104,7 +105,18 @@ def describe_cluster(jobs: Sequence[Commands], preamble: str = "") -> str:
     for column, (name, first) in enumerate(jobs[0].items()):
         if all(job[name] == first for job in jobs):
             lines.append(f"{name} = {first}")
+        elif column and (value := _by_first_macro(jobs, name)):
+            lines.append(f"{name} = {value}")
         else:
             lines += [f"tc{column}_{row} = {job[name]}" for row, job in enumerate(jobs)]
             lines.append(f"{name} = $(tc{column}_$(Process))")
     return "\n".join([*lines, f"queue {len(jobs)}", ""])
+
+
+def _by_first_macro(jobs: Sequence[Commands], name: str) -> str | None:
+    """Values often differ by the job's name alone, and submitting is quadratic in macros."""
+    macro = next(iter(jobs[0]))
+    head, _, tail = jobs[-1][name].rpartition(jobs[-1][macro])
+    if "$" not in head and all(job[name] == head + job[macro] + tail for job in jobs):
+        return f"{head}$({macro}){tail}"
+    return None

@@ -19,6 +19,7 @@ PATIENCE = 2
 DUTY = 5  # a large query is repeated no sooner than this many times its duration
 _BACKLOG_KEEPS = 60
 _IDS_PER_QUERY = 500
+_MOVING = (Phase.STARTING, Phase.DRAINING, Phase.LEAVING)
 _EPOCH = time.time() - time.monotonic()
 
 
@@ -45,7 +46,7 @@ class Survey:
             self._reading = asyncio.create_task(self._read_backlog())
         # `max_age` suits drones at rest. One that is coming or going is watched at every pass.
         rested = time.monotonic() - cache.snapshot.at >= DUTY * cache.last_duration
-        moving = any(drone.phase is not Phase.AVAILABLE for drone in drones)
+        moving = any(drone.phase in _MOVING for drone in drones)
         if _is_free(self._refreshing) and moving and rested and cache.snapshot.answering():
             self._refreshing = asyncio.create_task(cache.refresh())
         tasks = [self._reading, self._refreshing, *(queue.task for queue in self._queues.values())]

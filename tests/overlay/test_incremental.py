@@ -106,9 +106,11 @@ def test_updates_between_the_two_queries_lose_no_slot(seed):
         for_recent, for_listing = rng.sample(moments, 2)
         recent = [slot for slot in for_recent.values() if slot.heard >= since]
         slots = patch(known, recent, [slot.stamp for slot in for_listing.values()], since)
+        # One that has just left may stand as we last knew it, as the presence rule would hold it.
+        left = {s.drone.encode(): s for s in known if s.drone.encode() not in for_recent}
         known = list(ads.values()) if slots is None else slots
         result = {slot.drone.encode(): slot for slot in known}
         assert len(result) == len(known)
         assert result.keys() >= at_call.keys() & for_recent.keys() & for_listing.keys()
         for name, slot in result.items():
-            assert any(slot is moment.get(name) for moment in [at_call, *moments])
+            assert any(slot is moment.get(name) for moment in [at_call, *moments, left])
