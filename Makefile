@@ -9,7 +9,7 @@ demo: $(VENV)/.product
 	$(BIN)/tardis-condor demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 8 --dist worksteal
+	$(BIN)/pytest --numprocesses 6 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 import click
 
 
-class _Path(click.ParamType):
+class _Path(click.ParamType):  # type: ignore[type-arg]  # generic only in newer versions
     """Like `click.Path(path_type=Path)`, but pathlib is a tenth of the time that help takes."""
 
     name = "path"

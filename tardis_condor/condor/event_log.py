@@ -19,7 +19,6 @@ class Event(msgspec.Struct, rename="pascal", gc=False):
     cluster: int
     proc: int = -1
     log_notes: str = ""
-    terminated_normally: bool = False
     return_value: int | None = None
     terminated_by_signal: int | None = None
     hold_reason: str = ""

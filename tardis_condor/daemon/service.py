@@ -60,6 +60,7 @@ class Service:
             await together(*loops)
 
     async def _run_fleet(self, fleet: Fleet) -> None:
+        # COBalD holds its services weakly, so the pipeline has to be kept.
         self._pipeline = build_pipeline(self._config, fleet.pool)
         await together(fleet.run(), *([] if fleet.pool.controller else [run_services()]))
 

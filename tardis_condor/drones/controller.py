@@ -36,15 +36,18 @@ class IdleJobController(Controller):  # type: ignore[misc]
             return
         drones, settings = pool.state.drones.values(), pool.settings
         queued = Counter(drone.kind for drone in drones if drone.phase in WAITING)
+        complete = facts.backlog is not None and facts.backlog.complete
         need = Need(queued, Counter())
         if facts.backlog:
             room = Room(drones, pool.state.breakers, facts, settings)
             need = pack(facts.backlog, drones, pool.state.snubs, room, settings, facts.now)
-        useless = queued - need.queued if facts.backlog and facts.backlog.complete else Counter()
+        useless = queued - need.queued if complete else Counter()
         self._useless_since = {kind: self._useless_since.get(kind, facts.now) for kind in useless}
         new: Counter[Kind] = Counter()
         if facts.backlog is not self._last_backlog:
-            new, self._last_shortage = need.new & self._last_shortage, need.new
+            new = need.new & self._last_shortage
+            # A large schedd may answer only every other time, which is no sign that its jobs left.
+            self._last_shortage = need.new if complete else need.new | self._last_shortage
             self._last_backlog = facts.backlog
         for kind, machine in pool.types.items():
             change = new[kind]

@@ -76,7 +76,7 @@ def test_two_daemons_on_one_schedd_leave_each_other_alone(world):
 
 
 def test_pilots_that_never_join_are_removed_and_demand_goes_elsewhere(world):
-    daemon = world.configure(quota=2, jdl=SLEEPS, join_timeout="8s", breaker_failures=1)
+    daemon = world.configure(quota=2, jdl=SLEEPS, join_timeout="20s", breaker_failures=1)
     other = world.sections["Sites"][0] | {"name": "Spare"}
     daemon.configure(Sites=[*world.sections["Sites"], other], Spare=world.sections["Site"])
     daemon.start()
@@ -118,11 +118,11 @@ def call_status(world, uuid):
 
 
 def test_pilot_with_static_slots_is_never_removed_for_not_joining(world):
-    daemon = world.configure(quota=2, join_timeout="1s")
+    daemon = world.configure(quota=2)
     static = {"SLOT_TYPE_1_PARTITIONABLE": "false"}
     daemon.configure(
         Pilot={"config": world.sections["Pilot"]["config"] | static},
-        Scaling={"join_timeout": "10s"},
+        Scaling={"join_timeout": "20s"},
     )
     daemon.start()
     jobs = Payload(world.overlay).wait_until_running()

@@ -184,3 +184,13 @@ def test_drone_follows_its_machine_type_to_a_renamed_schedd():
     scene.state.drones["d"] = replace(scene.state.drones["d"], queue="a old-name")
     scene.actions()
     assert scene.state.drones["d"].phase == "available"
+
+
+def test_schedd_that_answers_every_other_time_still_gets_pilots():
+    scene = Scene()
+    scene.queue_jobs(4, kinds=[A])
+    assert scene.actions(1) == {}
+    scene.stale_backlog = Backlog([], {}, complete=False)
+    assert scene.actions(1) == {}
+    scene.stale_backlog = None
+    assert scene.actions(1) == {("submit", A): 1}

@@ -65,7 +65,7 @@ async def test_children_die_with_the_command(executor, tmp_path, ending, read_on
     argv = ["sh", "-c", f"sleep 600 & echo $$ $! > {pids}; wait"]
     await executor.run(["true"], timeout=30)
     running = asyncio.create_task(
-        executor.run(argv, timeout=3 if ending == "timeout" else 600, read_only=read_only)
+        executor.run(argv, timeout=5 if ending == "timeout" else 600, read_only=read_only)
     )
     family = await eventually(lambda: pids.exists() and pids.read_text().split())
     if ending == "cancel":

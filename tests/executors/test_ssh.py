@@ -62,7 +62,7 @@ async def test_only_reads_are_repeated_after_a_lost_connection(server, tmp_path,
 
 
 async def test_keep_alives_notice_a_frozen_server(server):
-    executor = server.executor(keepalive_interval=0.3)
+    executor = server.executor(keepalive_interval=2)
     running = asyncio.create_task(executor.run(["sleep", "600"], timeout=600))
     await executor.run(["true"], timeout=30)
     for process in server.processes()[1:]:

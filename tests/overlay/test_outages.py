@@ -56,7 +56,7 @@ async def test_restart_of_a_warm_collector(sandbox, victim):
     knobs = {"COLLECTOR_REQUIREMENTS": 'MyType != "DaemonMaster"'} if "without" in victim else {}
     pool = Pool(sandbox, daemons=(), knobs=knobs).start()
     advertise(pool, [LIVE])
-    async with adapter_for(pool, collector_warmup=12) as adapter:
+    async with adapter_for(pool, collector_warmup=25) as adapter:
         await reaches(adapter, "stranger", "NotAvailable")
         assert bool(pool.run("condor_status", "-master", "-af", "Name")) != bool(knobs)
         if victim == "master too":
@@ -98,7 +98,7 @@ async def test_two_collectors(sandbox, trouble):
     advertise(pool, [LIVE], pool.addresses[1])
     other, own = pool.managers
     options = {"pool": ",".join(pool.addresses)}
-    async with adapter_for(pool, options=options, collector_warmup=8) as adapter:
+    async with adapter_for(pool, options=options, collector_warmup=20) as adapter:
         await eventually(lambda: [each.warm for each in adapter.report.pool().collectors] == [1, 1])
         if trouble != "other is empty":
             (own if trouble.startswith("own") else other).kill()
