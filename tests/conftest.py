@@ -1,4 +1,5 @@
 import os
+import signal
 
 import hypothesis
 import pytest
@@ -7,6 +8,9 @@ from tardis_condor.sandbox import Pool, Sandbox
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# Started in the background, we ignore Ctrl-C, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Whatever a test forgets, no tool may find the machine's own pool.
 os.environ["CONDOR_CONFIG"] = os.devnull

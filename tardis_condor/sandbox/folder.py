@@ -39,7 +39,7 @@ class Sandbox:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._reaper.communicate(b".")
+        self._reaper.communicate(b"\n")
         for child in self._children:
             child.kill()
             child.wait()
@@ -68,6 +68,8 @@ class Sandbox:
                 start_new_session=True,
             )
         self._children.append(child)
+        if self._reaper.stdin:
+            os.write(self._reaper.stdin.fileno(), b"%d\n" % child.pid)
         return child
 
 

@@ -1,21 +1,23 @@
 """A process that outlives a sandbox's owner just long enough to clean up after it.
 
-It waits for a byte or the end of its stdin, which comes however the owner dies.
+It reads process ids up to an empty line or the end of its stdin, which comes however the owner
+dies. The ids are for programs that overwrite their environment, as sshd does.
 """
 
 import contextlib
 import os
 import shutil
 import sys
+from collections.abc import Iterable
 
 import psutil
 
 MARKER = "TARDIS_CONDOR_SANDBOX"
 
 
-def processes_of(folder: str) -> list[psutil.Process]:
+def processes_of(folder: str, spawned: Iterable[psutil.Process] = ()) -> list[psutil.Process]:
     """Whatever the sandbox started, orphans included, and their descendants."""
-    found = set()
+    found = {process for process in spawned if process.is_running()}
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             # Jobs do not inherit the marker, but HTCondor tells them where their scratch space is.
@@ -36,7 +38,11 @@ def kill(processes: list[psutil.Process]) -> None:
 
 
 if __name__ == "__main__":
-    os.read(0, 1)
+    spawned = []
+    while line := sys.stdin.readline().strip():
+        with contextlib.suppress(psutil.Error):
+            spawned.append(psutil.Process(int(line)))
+    kill(processes_of(sys.argv[1], spawned))
     while survivors := processes_of(sys.argv[1]):
         kill(survivors)
     shutil.rmtree(sys.argv[1], ignore_errors=True)

@@ -15,7 +15,9 @@ OWNER = """
 import time
 from tardis_condor.sandbox import Pool, Sandbox
 from tardis_condor.sandbox.payload import Payload
+from tardis_condor.sandbox.sshd import SSHServer
 with Sandbox() as sandbox:
+    SSHServer(sandbox).start()
     pool = Pool(sandbox).start()
     pool.start_drone("d")
     Payload(pool).wait_until_running()
