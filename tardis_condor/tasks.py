@@ -16,7 +16,11 @@ async def together(*work: Awaitable[Any]) -> tuple[Any, ...]:
     """Like `gather`, but the first error cancels the rest; unlike a task group, it comes bare."""
     tasks = [asyncio.ensure_future(each) for each in work]
     try:
-        return tuple(await asyncio.gather(*tasks))
+        if tasks:  # gather would cancel them too, and a second cancellation cuts clean-up short
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+            for task in done:
+                task.result()
+        return tuple(task.result() for task in tasks)
     except BaseException:
         await cancel_all(tasks)
         raise

@@ -43,11 +43,11 @@ class ShellExecutor:
         except TimeoutError:
             raise CommandTimeout(f"{argv[0]} gave no answer within {timeout:g}s") from None
         finally:
-            if not output.complete.is_set():
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(transport.get_pid(), signal.SIGKILL)
-                await output.exited.wait()
-            transport.close()
+            with contextlib.closing(transport):
+                if not output.complete.is_set():
+                    with contextlib.suppress(ProcessLookupError):
+                        os.killpg(transport.get_pid(), signal.SIGKILL)
+                    await output.exited.wait()
         exit_code = transport.get_returncode() or 0
         if exit_code < 0:
             raise OutcomeUnknown(f"{argv[0]} was killed by signal {-exit_code}")
