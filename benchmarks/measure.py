@@ -32,7 +32,7 @@ class Row(NamedTuple):
 
     def _amount(self, value):
         if self.unit != "s":
-            return f"{value:,.0f} {self.unit}"
+            return f"{value:,.0f} {self.unit}".strip()
         scale, unit = next(
             each
             for each in ((1, "s"), (1e3, "ms"), (1e6, "µs"))

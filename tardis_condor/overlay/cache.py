@@ -80,9 +80,8 @@ class CacheMap(Mapping[str, Drone]):
             self._task = asyncio.create_task(self._keep_fresh(), name="refresh")
 
     async def stop(self) -> None:
-        task, self._task = self._task, None
-        await cancel_all([task, *self._asking.values()])
-        self._asking.clear()
+        asking, self._asking = self._asking, {}
+        await cancel_all([self._task, *asking.values()])
 
     async def aclose(self) -> None:
         await self.stop()

@@ -48,11 +48,10 @@ class Reader:
     async def read(self, collector: Collector) -> Reply:
         asked_at = time.monotonic()
         young = not collector.was_warm(self._settings.collector_warmup)
-        vitals, (drones, steady) = await together(
-            ask_vitals(
-                self._access, collector.address, masters=young and not collector.knows_master
-            ),
+        masters = young and not collector.knows_master
+        (drones, steady), vitals = await together(
             self._drones(collector, asked_at),
+            ask_vitals(self._access, collector.address, masters=masters),
         )
         return Reply(
             asked_at=asked_at, vitals=vitals, drones=drones, prefixes=self.prefixes, steady=steady
