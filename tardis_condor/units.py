@@ -32,12 +32,12 @@ def format_duration(seconds: float) -> str:
     ['0s', '1m 15s', '2h 1m', '2d 7h']
     """
     whole = max(0, int(seconds))
-    for large, small in ("d", "h"), ("h", "m"), ("m", "s"):
-        count, rest = divmod(whole, int(_SECONDS[large]))
-        if count:
-            smaller = int(rest // _SECONDS[small])
-            return f"{count}{large} {smaller}{small}" if smaller else f"{count}{large}"
-    return f"{whole}s"
+    if whole < 60:
+        return f"{whole}s"
+    large, small = ("m", "s") if whole < 3600 else ("h", "m") if whole < 86400 else ("d", "h")
+    count, rest = divmod(whole, int(_SECONDS[large]))
+    smaller = int(rest // _SECONDS[small])
+    return f"{count}{large} {smaller}{small}" if smaller else f"{count}{large}"
 
 
 def parse_size(text: str, bare_unit: int) -> int:

@@ -46,7 +46,8 @@ class Api:
 
     async def _machine(self, request: web.Request) -> web.StreamResponse:
         uuid = _uuid(request)
-        await self._adapter.cache.ready(uuid)
+        if uuid not in self._adapter.cache.snapshot.listed:
+            await self._adapter.cache.ready(uuid)
         report = self._adapter.report.machine(uuid)
         return json_response(report, 503 if report.status == UNKNOWN else 200)
 
@@ -100,6 +101,8 @@ class Api:
 
 def _uuid(request: web.Request) -> str:
     """From the raw path, since an id may hold bytes that are not UTF-8."""
+    if "%" not in request.raw_path:
+        return request.match_info["uuid"]
     return unquote(request.rel_url.raw_path.split("/")[3], errors="surrogateescape")
 
 

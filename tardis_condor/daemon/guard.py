@@ -14,6 +14,7 @@ from aiohttp.typedefs import Handler
 from tardis_condor.config.sections import DaemonSection, is_loopback
 
 MAX_BODY = 4096
+_encode = msgspec.json.Encoder().encode
 
 
 class Access(enum.Enum):
@@ -23,9 +24,7 @@ class Access(enum.Enum):
 
 
 def json_response(body: object, status: int = 200) -> web.Response:
-    return web.Response(
-        body=msgspec.json.encode(body), status=status, content_type="application/json"
-    )
+    return web.Response(body=_encode(body), status=status, content_type="application/json")
 
 
 class Guard:

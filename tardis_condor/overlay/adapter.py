@@ -15,11 +15,10 @@ from tardis_condor.overlay.report import Reporter
 from tardis_condor.overlay.settings import Settings
 from tardis_condor.overlay.slot_table import canonical_id
 from tardis_condor.overlay.startd import DrainOutcome
-from tardis_condor.overlay.status import Load, MachineStatus
+from tardis_condor.overlay.status import NO_LOAD, Load, MachineStatus
 from tardis_condor.text import printable
 
 UNIT_FACTORS = MappingProxyType({"Cores": 1, "Memory": 1024, "Disk": 1024**2})
-_ABSENT = Load.of(MachineStatus.NotAvailable, "", 0, 0.0, ())
 
 
 class HTCondorAdapter:
@@ -116,7 +115,7 @@ class HTCondorAdapter:
         if status is None:
             reason = self.report.machine(uuid).reason
             raise StatusUnknown(printable(f"the status of {uuid} is unknown: {reason}"))
-        return drone.load if drone else _ABSENT
+        return drone.load if drone else NO_LOAD
 
 
 def open_access(executor: Executor, settings: Settings) -> PoolAccess:

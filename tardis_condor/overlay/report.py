@@ -1,5 +1,6 @@
 """The adapter's answers with their reasons, in the shape that the API and the CLI show."""
 
+import functools
 import math
 import time
 from collections import Counter
@@ -14,7 +15,7 @@ from tardis_condor.overlay.collector import Collector
 from tardis_condor.overlay.drainer import Drainer
 from tardis_condor.overlay.presence import Rule, Verdict
 from tardis_condor.overlay.slot_table import canonical_id
-from tardis_condor.overlay.status import Load, MachineStatus, weighted_mean
+from tardis_condor.overlay.status import NO_LOAD, Load, MachineStatus, weighted_mean
 from tardis_condor.units import format_duration
 
 UNKNOWN = "Unknown"
@@ -31,17 +32,17 @@ _REASONS = {
 }
 
 
-class MachineReport(msgspec.Struct, kw_only=True, gc=False):
+class MachineReport(msgspec.Struct, gc=False):
     uuid: str
     status: str
-    allocation: float = 0.0
-    utilisation: float = 0.0
-    ratios: dict[str, float] = {}
-    cores: float = 0.0
-    jobs: int = 0
-    age: float | None = None
+    allocation: float
+    utilisation: float
+    ratios: dict[str, float]
+    cores: float
+    jobs: int
+    age: float | None
     rule: Rule
-    collector: str | None = None
+    collector: str | None
     reason: str
 
 
@@ -84,35 +85,28 @@ class Reporter:
         self._drainer = drainer
 
     def machine(self, uuid: str) -> MachineReport:
-        uuid = canonical_id(uuid)
-        verdict = status, rule, drone, evidence_at = self._cache.verdict(uuid)
-        age = None if evidence_at is None else round(time.monotonic() - evidence_at, 3)
-        facts = {"age": format_duration(age or 0)}
-        report = MachineReport(
-            uuid=uuid, status=self._status_name(uuid, verdict), age=age, rule=rule, reason=""
-        )
-        if drone is not None:
-            load, report.collector = drone.load, drone.slots[0].collector
-            jobs = "1 job" if load.jobs == 1 else f"{load.jobs} jobs"
-            facts |= {
-                "collector": report.collector,
-                "state": canonical_id(load.state),
-                "jobs": jobs,
-            }
-            if status is not None:
-                report.allocation, report.utilisation = load.allocation, load.utilisation
-                report.cores, report.jobs = load.cores, load.jobs
-                named = zip(self._cache.settings.ratios, load.ratios, strict=False)
-                report.ratios = {name: ratio for name, ratio in named if ratio is not None}
-        report.reason = _REASONS[rule].format_map(facts)
-        if status is not None and report.status != status.name:
-            report.reason += "; its ad does not show our latest drain or cancel request yet"
-        if rule is Rule.NO_EVIDENCE and not self._cache.snapshot.answering():
-            collectors = self._cache.snapshot.collectors.values()
-            report.reason += "".join(f"; {each.address}: {each.error}" for each in collectors)
+        uuid, now, cache = canonical_id(uuid), time.monotonic(), self._cache
+        status, rule, drone, evidence_at = cache.snapshot.verdict(uuid, now, cache.settings)
+        shown = status and self._drainer.corrected(uuid, status)
+        age = None if evidence_at is None else int((now - evidence_at) * 1000) / 1000
+        collector = drone.slots[0].collector if drone else None
+        last = drone.load if drone else NO_LOAD
+        reason = _reason(rule, collector, format_duration(age or 0), last)
+        if shown is not status:
+            reason += "; its ad does not show our latest drain or cancel request yet"
         if uuid in self._drainer.deferred:
-            report.reason += "; a drain is waiting for its chance"
-        return report
+            reason += "; a drain is waiting for its chance"
+        if status is None and drone is None and not cache.snapshot.answering():
+            reason += "".join(
+                f"; {c.address}: {c.error}" for c in cache.snapshot.collectors.values()
+            )
+        load = last if status else NO_LOAD
+        named = zip(cache.settings.ratios, load.ratios, strict=False)
+        ratios = {name: ratio for name, ratio in named if ratio is not None}
+        return MachineReport(
+            *(uuid, shown._name_ if shown else UNKNOWN, load.allocation, load.utilisation, ratios),
+            *(load.cores, load.jobs, age, rule, collector, reason),
+        )
 
     def rows(self) -> list[Row]:
         snapshot, now, rows = self._cache.snapshot, time.monotonic(), []
@@ -185,6 +179,14 @@ class Reporter:
             drones=len(reply.drones) if reply else 0,
             error=collector.error,
         )
+
+
+@functools.lru_cache(1024)  # most drones share it with many others
+def _reason(rule: Rule, collector: str | None, age: str, load: Load) -> str:
+    jobs = "1 job" if load.jobs == 1 else f"{load.jobs} jobs"
+    return _REASONS[rule].format(
+        collector=collector, age=age, state=canonical_id(load.state), jobs=jobs
+    )
 
 
 def _mean(loads: Iterable[tuple[Load, int]], field: str) -> float:

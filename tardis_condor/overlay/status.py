@@ -39,6 +39,7 @@ class Load(msgspec.Struct, frozen=True, gc=False, eq=False):
         return cls(status, state, jobs, cores, ratios, max(known), min(known))
 
 
+NO_LOAD = Load.of(MachineStatus.NotAvailable, "", 0, 0.0, ())
 STOPPING = "Stopping peacefully"
 
 
