@@ -25,9 +25,9 @@ class HTCondorAdapter:
     """Answers from a cache that refreshes itself; only the very first call waits for HTCondor.
 
     Keyword arguments are the keys of a `BatchSystem` section, with durations in seconds. With
-    `prefixes`, only drones whose id starts with one of them are
-    watched, and those that are asked about. The getters raise
-    `StatusUnknown` rather than guess. The adapter owns its executor and closes it.
+    `prefixes`, only drones whose id starts with one of them are watched, and those that are asked
+    about. The getters raise `StatusUnknown` rather than guess. The adapter owns its executor and
+    closes it.
     """
 
     def __init__(

@@ -102,10 +102,18 @@ class Reporter:
             )
         load = last if status else NO_LOAD
         named = zip(cache.settings.ratios, load.ratios, strict=False)
-        ratios = {name: ratio for name, ratio in named if ratio is not None}
         return MachineReport(
-            *(uuid, shown._name_ if shown else UNKNOWN, load.allocation, load.utilisation, ratios),
-            *(load.cores, load.jobs, age, rule, collector, reason),
+            uuid=uuid,
+            status=shown._name_ if shown else UNKNOWN,  # `name` is a slow property
+            allocation=load.allocation,
+            utilisation=load.utilisation,
+            ratios={name: ratio for name, ratio in named if ratio is not None},
+            cores=load.cores,
+            jobs=load.jobs,
+            age=age,
+            rule=rule,
+            collector=collector,
+            reason=reason,
         )
 
     def rows(self) -> list[Row]:
