@@ -79,8 +79,17 @@ def submit_commands(
             continue  # the same as ours
         _refuse_override(name, commands)
         put(name, f"extra.{name}", submit_language.raw, value)
+    if spec.max_starts is not None:
+        _forbid_more_starts(commands, spec.max_starts)
     _refuse_excess_memory(commands, max_memory)
     return commands
+
+
+def _forbid_more_starts(commands: dict[str, str], limit: int) -> None:
+    """The schedd checks `periodic_hold` once a minute, by when the job is long running again."""
+    name = next((each for each in commands if _normalised(each) == "requirements"), "requirements")
+    allowed = f"(MY.NumShadowStarts < {limit}) =!= false"
+    commands[name] = f"({own}) && {allowed}" if (own := commands.get(name)) else allowed
 
 
 def _program(spec: JobSpec, attached: Mapping[str, str], commands: dict[str, str]) -> str:
@@ -183,11 +192,9 @@ def _refuse_excess_memory(commands: Mapping[str, str], ceiling: int | None) -> N
             raise SpecError(f"request_memory: {value} MB is over the limit of {ceiling // MB} MB")
 
 
-def expressions(commands: Mapping[str, str]) -> set[str]:
-    """The values that have to be ClassAd expressions, as far as they hold no macro."""
-    return {
-        value
-        for name, value in commands.items()
-        if name == "requirements" or name.startswith("+")
-        if "$" not in value
-    }
+def expressions(spec: JobSpec) -> list[str]:
+    """The user's values that have to be ClassAd expressions, as far as they hold no macro."""
+    values = [v for name, v in spec.extra.items() if name == "requirements" or name[0] == "+"]
+    if spec.requirements:
+        values.append(_expression(spec.requirements))
+    return [value for value in values if "$" not in value]

@@ -26,6 +26,7 @@ class Plan:
         self._folder = folder
         self._logging = {"log": plain(log), **JSON_FORMAT}
         self._max_memory = max_memory
+        self._expressions: dict[str, str] = {}  # each with a job that has it
         self._uploaded: dict[tuple[str, object], str] = {}
 
     async def add(self, specs: Mapping[str, JobSpec], files: Files) -> None:
@@ -38,6 +39,7 @@ class Plan:
                 self.commands[key] = self._commands(key, spec, directory)
             except SpecError as error:
                 raise SpecError(printable(f"job {key}: {error}")) from None
+            self._expressions.update(dict.fromkeys(expressions(spec), key))
             for path in "", *spec.inputs:
                 if "://" not in path:
                     needed_by.setdefault(posixpath.join(directory, path), key)
@@ -46,7 +48,7 @@ class Plan:
 
     async def check_expressions(self, access: ScheddAccess) -> None:
         """Only HTCondor can parse them, and it would not notice until their cluster's turn."""
-        owners = {each: key for key, job in self.commands.items() for each in expressions(job)}
+        owners = self._expressions
 
         async def parse(some: list[str]) -> None:
             try:

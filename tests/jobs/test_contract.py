@@ -9,6 +9,7 @@ import pytest
 from tardis_condor.errors import CondorError, SpecError
 from tardis_condor.jobs import Cancellation, JobSet, JobSpec, JobState, Schedd
 from tardis_condor.jobs.schedd import Tag
+from tardis_condor.sandbox import Pool
 from tests.support import eventually
 
 NEVER = {"requirements": "false"}
@@ -151,6 +152,21 @@ async def test_evictions_are_counted_and_a_restart_loop_ends_on_hold(jobs, share
     status = await reach(jobs, "a", lambda status: status.state is JobState.HELD)
     assert (status.evictions, status.restart_loop) == (3, True)
     assert "started too often" in status.reason
+
+
+@pytest.mark.parametrize("own", [{}, {"requirements": "true"}, {"extra": {"Requirements": "true"}}])
+async def test_no_start_slips_in_before_the_schedd_looks_at_its_holds(sandbox, own):
+    pool = Pool(sandbox, knobs={"PERIODIC_EXPR_INTERVAL": 3600}).start()
+    pool.start_drone("worker", cpus=1)
+    jobs, here = JobSet(Schedd(pool.executor()), pool.path / "set"), str(pool.path)
+    limited = JobSpec(["sleep", "600"], directory=here, max_starts=1, priority=1, **own)
+    job = (await jobs.submit({"limited": limited}))["limited"]
+    await reach(jobs, "limited", lambda status: status.state is JobState.RUNNING)
+    pool.run("condor_vacate_job", "-fast", str(job.cluster))
+    await reach(jobs, "limited", lambda status: status.evictions)
+    await jobs.submit({"next": JobSpec("true", directory=here)})
+    await reach(jobs, "next", lambda status: status.ended)  # the only core was left to it
+    assert jobs.jobs["limited"].starts == 1
 
 
 async def test_cancel_gives_a_true_result_for_each_job(jobs, shared_pool):
