@@ -116,7 +116,9 @@ def describe_cluster(jobs: Sequence[Commands], preamble: str = "") -> str:
 def _by_first_macro(jobs: Sequence[Commands], name: str) -> str | None:
     """Values often differ by the job's name alone, and submitting is quadratic in macros."""
     macro = next(iter(jobs[0]))
-    head, _, tail = jobs[-1][name].rpartition(jobs[-1][macro])
-    if "$" not in head and all(job[name] == head + job[macro] + tail for job in jobs):
-        return f"{head}$({macro}){tail}"
+    parts = jobs[-1][name].split(jobs[-1][macro])
+    if any("$" in part.replace("$'", "") for part in parts[:-1]):  # it may start a macro
+        return None
+    if all(job[name] == job[macro].join(parts) for job in jobs):
+        return f"$({macro})".join(parts)
     return None

@@ -18,7 +18,7 @@ from tardis_condor.jobs.state import AD_COLUMNS, KEY, JobAd, JobId, read_ad
 
 TAG = "TardisCondorTag"
 KEY_MACRO = "tardis_condor_key"  # a preamble may use it
-CLUSTER_SIZE = 1000
+CLUSTER_SIZE = 500  # submitting is quadratic in macros, and each command has a fixed cost
 _IDS_PER_CONSTRAINT = 2000
 _ATTEMPTS = 5
 _TOO_MANY = re.compile("MAX_JOBS_PER_SUBMISSION|Schedd says -4")  # tools | bindings

@@ -6,7 +6,7 @@ import re
 import subprocess
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tardis_condor.condor.event_log import Position, read_log
@@ -30,6 +30,12 @@ def words_of(arguments):
     return [re.sub(r"'((?:[^']|'')*)'", lambda m: m[1].replace("''", "'"), word) for word in words]
 
 
+def submitted_words(pool, jobs):
+    cluster = pool.run("condor_submit", "-terse", stdin=describe_cluster(jobs)).partition(".")[0]
+    ads = json.loads(pool.run("condor_q", cluster, "-json", "-attributes", "Arguments,ProcId"))
+    return [words_of(ad["Arguments"]) for ad in sorted(ads, key=lambda ad: ad["ProcId"])]
+
+
 @pytest.fixture(scope="module")
 def pool(module_sandbox):
     return Pool(module_sandbox).start()
@@ -39,9 +45,19 @@ def pool(module_sandbox):
 @given(st.lists(st.lists(WORDS.filter(can_carry), min_size=1, max_size=6), min_size=1, max_size=8))
 def test_any_carried_text_survives_a_real_submit(pool, rows):
     jobs = [{"executable": "/bin/true", "arguments": quote_words(words)} for words in rows]
-    cluster = pool.run("condor_submit", "-terse", stdin=describe_cluster(jobs)).partition(".")[0]
-    ads = json.loads(pool.run("condor_q", cluster, "-json", "-attributes", "Arguments,ProcId"))
-    assert [words_of(ad["Arguments"]) for ad in sorted(ads, key=lambda ad: ad["ProcId"])] == rows
+    assert submitted_words(pool, jobs) == rows
+
+
+@settings(max_examples=60)
+@given(st.lists(WORDS, min_size=2, max_size=4))
+def test_text_around_the_names_of_jobs_survives(pool, parts):
+    words = {name: name.join(parts) for name in ("a", "7", "ENV")}
+    assume(all(map(can_carry, words.values())))
+    jobs = [
+        {"key": name, "executable": "/bin/true", "arguments": quote_words([word])}
+        for name, word in words.items()
+    ]
+    assert submitted_words(pool, jobs) == [[word] for word in words.values()]
 
 
 @settings(max_examples=60)
