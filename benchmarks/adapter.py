@@ -13,7 +13,7 @@ from benchmarks.peer import Tardis
 from benchmarks.relay import relay
 from tardis_condor.sandbox.sshd import SSHServer
 
-ROUNDS = 5
+ROUNDS = 7
 
 
 def goal(population, large):

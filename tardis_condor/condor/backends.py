@@ -18,7 +18,7 @@ def open_pool(
     backend: Backend, executor: Executor, timeout: float, options: Sequence[str] = ()
 ) -> PoolAccess:
     if backend == "tools":
-        return PoolTools(executor, timeout, options)
+        return PoolTools(_tuned(executor), timeout, options)
     return PoolBindings(_workers(executor, timeout, options))
 
 
@@ -32,6 +32,13 @@ def open_schedd(
     if backend == "tools":
         return ScheddTools(executor, timeout, target, options)
     return ScheddBindings(_workers(executor, timeout, options), target)
+
+
+def _tuned(executor: Executor) -> Executor:
+    """condor_status prints each ad and drops it, so sharing expressions among ads only costs time."""
+    if type(executor) is not ShellExecutor:
+        return executor
+    return ShellExecutor({"_CONDOR_ENABLE_CLASSAD_CACHING": "false", **executor.environment})
 
 
 def _workers(executor: Executor, timeout: float, options: Sequence[str]) -> Workers:

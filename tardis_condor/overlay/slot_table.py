@@ -1,12 +1,13 @@
 """What to ask a collector about slots, and how to read and update the answer."""
 
+import functools
 import re
 import sys
 from collections.abc import Collection, Iterable, Sequence
 
 from tardis_condor.condor import classad
 from tardis_condor.errors import CondorError
-from tardis_condor.overlay.status import STOPPING, Load, Slot, second_of, slot_status
+from tardis_condor.overlay.status import STOPPING, Load, Slot, slot_status
 
 HAS_UUID = '(TardisDroneUuid ?: "") =!= ""'
 UUID = "string(TardisDroneUuid)"
@@ -82,7 +83,8 @@ class SlotTable:
                     drone = uuid[1:-1].decode()
                 else:
                     drone = read_id(uuid, machine)
-                slots.append(Slot(b"%s\t%s" % (name, heard), drone, load, collector))
+                stamp = b"%s\t%s" % (name, heard)
+                slots.append(Slot(stamp, _second(heard), drone, load, collector))
         except ValueError:
             raise CondorError("the reply is not the table that was asked for") from None
         formulas = {cell for rest in loads for cell in rest.split(b"\t")[self._ratios.stop :]}
@@ -102,6 +104,11 @@ class SlotTable:
         )
 
 
+@functools.lru_cache(4096)  # so that slots share the number
+def _second(cell: bytes) -> int:
+    return int(cell) if cell.isdigit() else 0
+
+
 def _is_constant(cell: bytes) -> bool:
     formula = classad.read_text(cell) or ""
     return not classad.attributes_in(formula) and not classad.depends_on_time(formula)
@@ -115,7 +122,7 @@ def patch(
     `recent` has the ads received from the second `since` on. It was asked for beside `stamps`, so
     the two may have different versions of an ad that changed just then; either will do.
     """
-    candidates = [*(slot for slot in known if second_of(slot.stamp) < since), *recent]
+    candidates = [*(slot for slot in known if slot.heard < since), *recent]
     by_stamp = {slot.stamp: slot for slot in candidates}
     if len(by_stamp) < len(candidates):
         return None  # startds on different addresses share a name, so stamps are ambiguous
@@ -123,10 +130,11 @@ def patch(
     for stamp in stamps:
         if (slot := by_stamp.pop(stamp, None)) is not None:
             slots.append(slot)
-        elif second_of(stamp) >= since:
-            changing.add(stamp.partition(b"\t")[0])
-        else:
+            continue
+        name, _, heard = stamp.partition(b"\t")
+        if _second(heard) < since:
             return None
+        changing.add(name)
     stand_ins = {
         (name, slot.drone): slot
         for stamp, slot in (by_stamp.items() if changing else ())

@@ -46,10 +46,11 @@ STOPPING = "Stopping peacefully"
 class Slot(msgspec.Struct, frozen=True, gc=False):
     """One version of a partitionable slot's ad.
 
-    `stamp` holds its name and the second at which `collector` received it, as that printed them.
+    `collector` received it in the second `heard`. `stamp` is its name and that second, as printed.
     """
 
     stamp: bytes
+    heard: int
     drone: str
     load: Load
     collector: str
@@ -57,10 +58,6 @@ class Slot(msgspec.Struct, frozen=True, gc=False):
     @property
     def name(self) -> str:
         return classad.read_text(self.stamp.partition(b"\t")[0]) or ""
-
-    @property
-    def heard(self) -> int:
-        return second_of(self.stamp)
 
     @property
     def slots(self) -> tuple["Slot", ...]:
@@ -74,11 +71,6 @@ class SlotGroup(msgspec.Struct, frozen=True, gc=False):
 
 # Most drones have one slot, which then stands for the drone.
 Drone = Slot | SlotGroup
-
-
-def second_of(stamp: bytes) -> int:
-    second = stamp.partition(b"\t")[2]
-    return int(second) if second.isdigit() else 0
 
 
 def slot_status(state: str, activity: str, jobs: int, *, stopping: bool) -> MachineStatus:

@@ -91,7 +91,7 @@ def test_updates_between_the_two_queries_lose_no_slot(seed):
             now += rng.choice([0, 0, 0.3, 2])
             name = b'"%d"' % rng.randrange(12)
             load = Load.of(MachineStatus.Available, "", 0, 1, (rng.random(),))
-            ads[name] = Slot(b"%s\t%d" % (name, now), name.decode(), load, "")
+            ads[name] = Slot(b"%s\t%d" % (name, now), now, name.decode(), load, "")
             if rng.random() < 0.2:
                 del ads[name]
         return dict(ads)

@@ -45,7 +45,7 @@ class SimulatedCollector:
         started = int(self.started) + rng.randint(0, 1)
         vitals = Vitals(at=now, started=started, uptime=max(0, clock - started), clock=int(clock))
         drones = {
-            uuid: Slot(b'"%s"\t%d' % (uuid.encode(), at), uuid, IDLE, self.address)
+            uuid: Slot(b'"%s"\t%d' % (uuid.encode(), at), int(at), uuid, IDLE, self.address)
             for uuid, at in self.ads.items()
         }
         return Reply(asked_at=now, vitals=vitals, drones=drones)
