@@ -1,7 +1,9 @@
 import argparse
 import asyncio
 import compileall
+import multiprocessing
 import os
+import sys
 
 import tardis_condor
 from benchmarks import adapter, cycle, drains, interfaces, jobs, reconcile
@@ -16,7 +18,33 @@ ONCE = [
 ]
 
 
-async def main():
+async def at_size(size, benchmarks):
+    with Sandbox() as sandbox:
+        population = Population(sandbox, size)
+        print(f"| **{size:,} slots** | | | | |")
+        for benchmark in benchmarks:
+            async for row in benchmark(population):
+                print(row, flush=True)
+
+
+async def once(benchmark):
+    with Sandbox() as sandbox:
+        async for row in benchmark(sandbox):
+            print(row, flush=True)
+
+
+def apart(work, *arguments):
+    """In a process of its own: the heap that a large pool leaves behind slows Parsl's forks."""
+    process = multiprocessing.get_context("fork").Process(
+        target=lambda: asyncio.run(work(*arguments))
+    )
+    process.start()
+    process.join()
+    if process.exitcode:
+        sys.exit(1)
+
+
+def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     names = [each.__name__ for each in BY_SIZE + ONCE]
     parser.add_argument("--only", nargs="+", choices=names, default=names)
@@ -27,19 +55,12 @@ async def main():
     print(HEADER)
     by_size = [each for each in BY_SIZE if each.__name__ in options.only]
     for size in options.sizes if by_size else ():
-        with Sandbox() as sandbox:
-            population = Population(sandbox, size)
-            print(f"| **{size:,} slots** | | | | |")
-            for benchmark in by_size:
-                async for row in benchmark(population):
-                    print(row, flush=True)
-    if once := [each for each in ONCE if each.__name__ in options.only]:
+        apart(at_size, size, by_size)
+    if others := [each for each in ONCE if each.__name__ in options.only]:
         print("| **Other paths** | | | | |")
-    for benchmark in once:
-        with Sandbox() as sandbox:
-            async for row in benchmark(sandbox):
-                print(row, flush=True)
+    for benchmark in others:
+        apart(once, benchmark)
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    main()

@@ -39,7 +39,7 @@ class Client:
         await reader.readexactly(int(head.partition(b"Content-Length: ")[2].partition(b"\r")[0]))
 
 
-async def rate(port, uuids, requests=12_000):
+async def rate(port, uuids, requests=6000):
     paths = (f"/v1/machines/{uuid}" for uuid in itertools.islice(itertools.cycle(uuids), requests))
 
     async def work(client):
@@ -78,7 +78,9 @@ async def http(population):
     wait_until(lambda: "Running" in log.read_text(), "the bare server")
     client, one = Client(daemon.port), f"/v1/machines/{population.uuids[0]}"
     await client.get(one)
-    rates = [[await rate(each, population.uuids) for each in (daemon.port, port)] for _ in range(5)]
+    rates = [
+        [await rate(each, population.uuids) for each in (daemon.port, port)] for _ in range(21)
+    ]
     bare.kill()
     ours, theirs = map(statistics.median, zip(*rates, strict=True))
     yield Row("HTTP lookups (peer: bare aiohttp)", ours, theirs, "/s", goal=0.7)
@@ -96,5 +98,7 @@ async def http(population):
 
 
 async def start_up(sandbox):
-    bare, ours = timed(sys.executable, "-c", "", rounds=21), timed(CLI, "--help", rounds=21)
+    commands = [sys.executable, "-c", ""], [CLI, "--help"]
+    times = [[timed(*each, rounds=1) for each in commands] for _ in range(41)]
+    bare, ours = map(statistics.median, zip(*times, strict=True))
     yield Row("`--help` (peer: bare interpreter)", ours, bare, goal=0.2)
