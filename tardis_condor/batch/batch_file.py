@@ -95,14 +95,20 @@ def _named_jobs(entries: Entry, defaults: dict[str, Any]) -> dict[str, JobSpec]:
 def _join(entry: Entry, defaults: dict[str, Any], count: int | None) -> JobSpec:
     fields = entry.fields(_SPEC_KEYS) if entry.is_mapping else {"command": entry}
     inherited = {key: value for key, value in defaults.items() if key not in _PER_JOB_KEYS}
+    inherited = inherited if count is None else _without_index(inherited)
     values = _complete(entry, _overridden(inherited, values_for(JobSpec, fields)))
-    if count is None:
-        return JobSpec(**values)
-    per_job = {
-        key for key, value in values.items() if isinstance(value, str) and "{index}" in value
-    }
-    shared = {key: value for key, value in values.items() if key not in per_job - fields.keys()}
-    return JobSpec(**_filled(shared, count=count))
+    return JobSpec(**(values if count is None else _filled(values, count=count)))
+
+
+def _without_index(value: Any) -> Any:
+    """What is left of the defaults for a job that has no index."""
+
+    def is_shared(item: Any) -> bool:
+        return not isinstance(item, str) or "index" not in _PLACEHOLDER.findall(item)
+
+    if isinstance(value, dict):
+        return {key: _without_index(item) for key, item in value.items() if is_shared(item)}
+    return list(filter(is_shared, value)) if isinstance(value, list) else value
 
 
 def _overridden(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from tardis_condor.jobs.commands import expressions, submit_commands
 from tardis_condor.jobs.spec import JobSpec
 from tardis_condor.text import printable
 
-_KEY = re.compile(r"\w[\w .+=@:#-]{0,199}(?<! )")
+_KEY = re.compile(r"\w[\w .+=@:#-]{0,199}(?<! )(#\d+)?")  # a batch numbers its retries
 
 
 class Plan:
@@ -66,7 +66,10 @@ class Plan:
 
     def _commands(self, key: str, spec: JobSpec, directory: str) -> dict[str, str]:
         if not _KEY.fullmatch(key):
-            raise SpecError("a name is up to 200 letters, digits, spaces and _ . + = @ : -")
+            raise SpecError(
+                "a name is up to 200 letters, digits, inner spaces and _ . + = @ : -, "
+                "and starts with a letter, digit or _"
+            )
         attached = {name: self._upload(path, _read) for name, path in spec.attachments.items()}
         if spec.dotenv:
             attached[launch.DOTENV] = self._upload(spec.dotenv, launch.dotenv_script)

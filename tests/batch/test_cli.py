@@ -75,6 +75,29 @@ def test_interrupt_cancels_only_if_asked(batch, cancel):
     assert set(batch.states().values()) == {"cancelled" if cancel else "idle"}
 
 
+def test_join_inherits_nothing_that_needs_an_index(batch):
+    (batch.folder / "in0").write_text("data")
+    batch.submit("""
+        count: 1
+        command: cat $DATA
+        attachments: {DATA: "in{index}"}
+        environment: {PART: "{index}", OF: "{count}"}
+        join: echo "[$DATA$PART] $OF"
+    """)
+    batch("wait", "run")
+    assert [(batch.run / "stdout" / name).read_text() for name in ("0", "join")] == [
+        "data",
+        "[] 1\n",
+    ]
+
+
+def test_job_with_the_longest_name_can_be_retried(batch):
+    batch.submit(f"jobs: [{{name: {'n' * 200}, command: test -e tried || ! touch tried}}]")
+    batch("wait", "run", code=1)
+    batch("retry", "run")
+    batch("wait", "run")
+
+
 def test_timeout_and_cancel(batch):
     batch.submit(IDLE)
     assert "Not finished" in batch("wait", "run", "--timeout", "0.5", code=3)
