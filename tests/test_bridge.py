@@ -12,6 +12,7 @@ import pytest
 from tardis.utilities.executors.shellexecutor import ShellExecutor
 
 from tardis_condor.bridge.executors import executor_for
+from tardis_condor.daemon.client import DaemonClient
 from tardis_condor.sandbox import Pool, wait_until
 from tardis_condor.sandbox.ads import advertise, slot_ad
 from tardis_condor.sandbox.folder import free_port
@@ -135,6 +136,9 @@ def test_drone_survives_a_restart_of_collector_and_tardis_and_then_drains(pool, 
         return call(tardis, f"/v1/machines/{uuid}").status == 200
 
     wait_until(listed_again, "the drone's ad")
+    state = pool.path / "state"
+    assert DaemonClient.find(state, pool.path / "cobald.yml", 10)
+    assert not DaemonClient.find(state, pool.path / "another.yml", 10)
 
     tardis.stop()
     tardis.start(0, environment)

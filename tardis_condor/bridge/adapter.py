@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -35,10 +36,11 @@ class TardisCondorAdapter(BatchSystemAdapter):  # type: ignore[misc]
         settings = _read(batch_system, "BatchSystem", BatchSystemSection).settings()
         prefixes = [drone_prefix(site["name"]) for site in getattr(config, "Sites", ())]
         self._adapter = HTCondorAdapter(executor, prefixes=prefixes, **settings)
-        self._daemon = None
+        self._daemon, self._file = None, _cobald_config()
         if "Daemon" in top_level_sections or hasattr(config, "Daemon"):
             section = top_level_sections.get("Daemon") or getattr(config, "Daemon", None)
-            self._daemon = _read(section, "Daemon", DaemonSection).relative_to(Path.cwd())
+            folder = self._file.parent if self._file else Path.cwd()
+            self._daemon = _read(section, "Daemon", DaemonSection).relative_to(folder)
 
     async def run(self) -> None:
         """COBalD runs this as a service."""
@@ -46,7 +48,7 @@ class TardisCondorAdapter(BatchSystemAdapter):  # type: ignore[misc]
             try:
                 if self._daemon:
                     with StateDir(self._daemon.state_dir).claimed():
-                        async with serving(Subject(self._adapter), self._daemon):
+                        async with serving(Subject(self._adapter), self._daemon, self._file):
                             await asyncio.Event().wait()
             except (TardisCondorError, OSError) as error:
                 logger.error("the HTTP API is not served: %s", error)
@@ -94,6 +96,12 @@ class TardisCondorAdapter(BatchSystemAdapter):  # type: ignore[misc]
             except Exception:
                 logger.exception("cannot answer for %r", uuid)
             await asyncio.sleep(min(self._adapter.cache.settings.interval, 5))
+
+
+def _cobald_config() -> Path | None:
+    """COBalD tells its plugins nothing about the file that it was started with."""
+    files = (word for word in sys.argv[1:] if word.endswith((".yaml", ".yml", ".py")))
+    return next((Path(file).absolute() for file in files), None)
 
 
 def _read(section: Any, name: str, wanted: type[T]) -> T:
