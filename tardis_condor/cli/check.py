@@ -7,10 +7,13 @@ import click
 
 from tardis_condor.config import load_config
 from tardis_condor.config.pipeline import build_pipeline
-from tardis_condor.config.sites import part_only_tardis_has, read_fleet
+from tardis_condor.config.plugins import part_only_tardis_has
+from tardis_condor.config.sites import read_fleet
+from tardis_condor.daemon.logs import check_logging
 from tardis_condor.daemon.server import tls_context
 from tardis_condor.drones.diagnosis import diagnose_fleet
 from tardis_condor.drones.pools import FleetPool
+from tardis_condor.drones.registry import no_tardis_registry
 from tardis_condor.drones.settings import FleetSettings
 from tardis_condor.drones.site_queue import open_queues
 from tardis_condor.overlay.adapter import HTCondorAdapter
@@ -24,12 +27,15 @@ def run_checks(path: Path, *, offline: bool) -> bool:
     config = load_config(path)
     adapter, fleet = config.adapter(), None
     tls_context(config.daemon)
+    check_logging(config)
     is_bridge = config.batch_system.adapter == "TardisCondor" and "Sites" in config.sections
     if is_bridge and (foreign := part_only_tardis_has(config)):
         _show(Finding("note", f"{foreign.key} needs TARDIS, so only the adapter is checked"))
     elif fleet := read_fleet(config):
         build_pipeline(config, FleetPool(fleet))
         open_queues(fleet, "", "")
+        if fleet.tardis_registry and not fleet.tardis_registry.exists():
+            _show(Finding("note", no_tardis_registry(fleet.tardis_registry)))
     _show(Finding("ok", f"{path} is valid"))
     return offline or asyncio.run(_try_online(adapter, fleet))
 

@@ -1,9 +1,9 @@
-"""`Sites`, each site's own section, `Scaling`, `Pilot` and `Plugins`."""
+"""`Sites`, each site's own section, `Scaling` and `Pilot`."""
 
 import math
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tardis_condor.condor.schedd_access import Target
 from tardis_condor.condor.tools import OptionValue, option_arguments
 from tardis_condor.config.load import Config, locate
+from tardis_condor.config.plugins import part_only_tardis_has, read_plugins
 from tardis_condor.documents import Entry, Unread, duration, read_text, values_for
 from tardis_condor.drones.jdl import drone_variables, fill_template
 from tardis_condor.drones.pilot import pilot_commands, read_token
@@ -31,7 +32,6 @@ from tardis_condor.jobs import JobSpec
 from tardis_condor.text import suggest
 
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
-_PLUGINS = ("SqliteRegistry", "PrometheusMonitoring")
 _PILOT_JOB_KEYS = (
     *("environment", "worker_init", "requirements", "accounting_group", "priority", "wall_time"),
     *("container_image", "bind_paths", "stdout", "stderr", "extra"),
@@ -74,28 +74,6 @@ class _TypeSection(msgspec.Struct):
     job: Unread | None = None
 
 
-class _SqliteRegistry(msgspec.Struct):
-    db_file: Path
-
-
-class _PrometheusMonitoring(msgspec.Struct):
-    addr: str
-    port: Annotated[int, msgspec.Meta(ge=1, le=65535)]
-
-
-def part_only_tardis_has(config: Config) -> Entry | None:
-    def fields(name: str) -> dict[str, Entry]:
-        return config.sections[name].fields() if name in config.sections else {}
-
-    adapters = (site.fields().get("adapter") for site in config.sections["Sites"].items())
-    foreign = [
-        *(entry for entry in adapters if entry and entry.text() != "HTCondor"),
-        *(entry for name, entry in fields("Plugins").items() if name not in _PLUGINS),
-        *fields("Services").values(),
-    ]
-    return next(iter(foreign), None)
-
-
 def read_fleet(config: Config) -> FleetSettings | None:
     sections = config.sections
     if "Sites" not in sections or not sections["Sites"].items():
@@ -132,7 +110,7 @@ def read_fleet(config: Config) -> FleetSettings | None:
         types=types,
         scaling=sections["Scaling"].to(Scaling) if "Scaling" in sections else Scaling(),
         pilot=_pilot(config),
-        **_plugins(config),
+        **read_plugins(config),
     )
 
 
@@ -212,13 +190,3 @@ def _pilot(config: Config) -> PilotSettings:
         read_token(token := locate(pilot.token, config.path))
         return replace(pilot, token=token)
     return pilot
-
-
-def _plugins(config: Config) -> dict[str, Any]:
-    plugins = config.sections["Plugins"].fields() if "Plugins" in config.sections else {}
-    found: dict[str, Any] = {}
-    if entry := plugins.get("SqliteRegistry"):
-        found["tardis_registry"] = locate(entry.to(_SqliteRegistry).db_file, config.path)
-    if entry := plugins.get("PrometheusMonitoring"):
-        found["metrics_address"] = msgspec.structs.astuple(entry.to(_PrometheusMonitoring))
-    return found

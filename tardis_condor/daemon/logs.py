@@ -5,6 +5,7 @@ import logging.config
 import os
 
 from tardis_condor.config import Config
+from tardis_condor.documents import Entry
 from tardis_condor.text import one_line
 
 
@@ -15,10 +16,23 @@ def configure_logging(config: Config, *, verbose: bool) -> None:
     logging.getLogger("asyncssh").setLevel(logging.WARNING)  # it logs every command
     logging.getLogger("tardis_condor").setLevel(logging.DEBUG if verbose else logging.NOTSET)
     if section := config.sections.get("logging"):
-        section.fields()
-        try:
-            logging.config.dictConfig(
-                {"disable_existing_loggers": False, **(section.plain() or {})}
-            )
-        except (ValueError, TypeError, AttributeError, ImportError) as error:
-            section.fail(one_line(f"{error}: {error.__cause__}" if error.__cause__ else str(error)))
+        _apply(section, open_files=True)
+
+
+def check_logging(config: Config) -> None:
+    """Logs nothing from here on, as a log file made by the wrong user would stop the daemon."""
+    if section := config.sections.get("logging"):
+        logging.disable()
+        _apply(section, open_files=False)
+
+
+def _apply(section: Entry, *, open_files: bool) -> None:
+    section.fields()
+    settings = {"disable_existing_loggers": False, **(section.plain() or {})}
+    try:
+        for handler in () if open_files else settings.get("handlers", {}).values():
+            if "filename" in handler:
+                handler["delay"] = True
+        logging.config.dictConfig(settings)
+    except (ValueError, TypeError, AttributeError, ImportError) as error:
+        section.fail(one_line(f"{error}: {error.__cause__}" if error.__cause__ else str(error)))

@@ -11,7 +11,6 @@ from prometheus_client.registry import Collector
 
 from tardis_condor.daemon.subject import Subject
 from tardis_condor.drones.fleet import Fleet
-from tardis_condor.drones.model import Verb
 from tardis_condor.drones.report import SiteReport, TypeReport, report_fleet
 from tardis_condor.overlay.startd import DrainOutcome
 
@@ -77,8 +76,8 @@ def _fleet_metrics(fleet: Fleet) -> Iterable[Metric]:
     report = report_fleet(fleet)
     yield _metric("idle_jobs", "Idle jobs that fit a machine type.", report.idle_jobs)
     yield _metric("total_demand_cores", "What the controller asks for.", report.demand)
-    actions = {(str(verb),): fleet.journal.actions[verb] for verb in Verb}
-    yield _metric("decisions_total", "Drones acted on, by action.", actions, ["action"])
+    actions = {(str(verb), reason): n for (verb, reason), n in fleet.journal.actions.items()}
+    yield _metric("decisions_total", "Drones acted on, and why.", actions, ["action", "reason"])
     sites = {(site.name,): site for site in report.sites}
     types = {(site.name, each.name): each for site in report.sites for each in site.machine_types}
     for name, meaning, of_site in _SITE_METRICS:

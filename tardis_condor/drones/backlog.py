@@ -26,7 +26,7 @@ IDLE = "JobStatus == 1 && !member(JobUniverse, {7, 9, 12})"
 _MEMORY_STEP = 128  # a startd rounds requests up to this
 _PATIENCE = 1.5
 _SCHEDD_MEMORY = 900  # a schedd's ad is missing for a while after a collector restart
-
+_WRITE_OFF_AFTER = 900
 
 _Free = dict[str, list[Size]]
 
@@ -36,6 +36,7 @@ class BacklogReader:
         self.problems: dict[str, str] = {}  # by schedd
         self._cache, self._executor, self._types = cache, executor, settings.types
         self._listed_at: dict[str, float] = {}
+        self._failing_since: dict[str, float] = {}
         self._access: dict[tuple[str, str], ScheddAccess] = {}
         self._columns = [
             *("ClusterId", "RequestCpus", "RequestMemory", "RequestGPUs"),
@@ -71,8 +72,13 @@ class BacklogReader:
         had_jobs, self._had_jobs = self._had_jobs, bool(groups or self._asking)
         if groups and not had_jobs:
             return await self.read()
-        complete = not self._asking and all(task.result() is not None for task, _ in answers)
-        return Backlog(groups, free or {}, complete)
+        silent = self._asking.keys() | self.problems.keys()
+        return Backlog(groups, free or {}, complete=all(map(self._is_written_off, silent)))
+
+    def _is_written_off(self, schedd: str) -> bool:
+        """One that refuses us for good must not keep pilots coming for jobs that it may have."""
+        since = self._failing_since.get(schedd, math.inf)
+        return time.monotonic() - since > _WRITE_OFF_AFTER
 
     async def read_patiently(self) -> Backlog | None:
         """Until every schedd has answered or failed once."""
@@ -93,15 +99,11 @@ class BacklogReader:
             **{name: at for name, at in self._listed_at.items() if now - at < _SCHEDD_MEMORY},
             **{name: now for name in names if not name.startswith("-")},
         }
-        self.problems = {k: v for k, v in self.problems.items() if k in self._listed_at}
+        for name in self.problems.keys() - self._listed_at.keys():
+            del self.problems[name], self._failing_since[name]
 
     async def _free(self) -> _Free:
-        columns = [
-            *slot_table.ID_COLUMNS,
-            "Cpus",
-            "Memory",
-            "GPUs",
-        ]
+        columns = [*slot_table.ID_COLUMNS, "Cpus", "Memory", "GPUs"]
         free: dict[str, list[Size]] = {}
         for collector in self._cache.snapshot.answering():
             table = await self._cache.access.query(
@@ -125,9 +127,11 @@ class BacklogReader:
         except TardisCondorError as error:
             if name not in self.problems:
                 logger.warning("cannot read the idle jobs of schedd %s: %s", printable(name), error)
+                self._failing_since[name] = time.monotonic()
             self.problems[name] = str(error)
             return None
         self.problems.pop(name, None)
+        self._failing_since.pop(name, None)
         groups = (self._group(name, line, n) for line, n in Counter(table.splitlines()).items())
         return [group for group in groups if group.kinds]
 

@@ -6,7 +6,6 @@ import logging
 import socket
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -108,8 +107,11 @@ class Fleet:
             uuids = [drone.uuid for drone in drones[Verb.SUBMIT] if drone.kind == kind]
             for start in range(0, len(uuids), queue.site.bulk_size):
                 await self._submit(queue, kind, uuids[start : start + queue.site.bulk_size])
-        with suppress(TardisCondorError):  # it may have started: the next look at the queue tells
+        try:
             await queue.remove(drones[Verb.WITHDRAW], even_if_running=False)
+        except TardisCondorError as error:
+            site = queue.site.name
+            self.journal.problem(f"pilots at {site} stay, perhaps as they have started: {error}")
         if running := drones[Verb.REMOVE]:
             try:
                 in_use = await self.survey.in_use([drone.uuid for drone in running])

@@ -3,9 +3,11 @@
 import logging
 import time
 from collections import Counter, deque
+from collections.abc import Mapping
 
 import msgspec
 
+from tardis_condor.drones.health import Breaker
 from tardis_condor.drones.model import Decision, State, Verb
 from tardis_condor.drones.survey import clock
 from tardis_condor.text import printable
@@ -26,10 +28,11 @@ class Entry(msgspec.Struct):
 class Journal:
     def __init__(self, *, dry_run: bool) -> None:
         self.entries: deque[Entry] = deque(maxlen=KEPT)
-        self.actions: Counter[Verb] = Counter()
+        self.actions: Counter[tuple[Verb, str]] = Counter()  # by verb and reason
         self._dry_run = dry_run
         self._standing: set[str] = set()  # decisions are repeated until they have taken effect
         self._problems: dict[str, float] = {}
+        self._breakers: Mapping[str, Breaker] = {}  # a failed submit opens one between passes
 
     def record(self, before: State, decision: Decision) -> None:
         groups: dict[tuple[Verb, object, str], list[str]] = {}
@@ -39,12 +42,12 @@ class Journal:
         for (verb, kind, reason), uuids in groups.items():
             if verb is Verb.SUBMIT or len(uuids) > MOST_LINES:
                 pilots = "1 pilot" if len(uuids) == 1 else f"{len(uuids)} pilots"
-                lines[f"{verb} {pilots} of {kind}: {reason}"] = verb, len(uuids)
+                lines[f"{verb} {pilots} of {kind}: {reason}"] = verb, reason, len(uuids)
             else:
-                lines |= {f"{verb} {uuid}: {reason}": (verb, 1) for uuid in uuids}
-        for line, (verb, count) in lines.items():
+                lines |= {f"{verb} {uuid}: {reason}": (verb, reason, 1) for uuid in uuids}
+        for line, (verb, reason, count) in lines.items():
             if line not in self._standing or (verb is Verb.SUBMIT and not self._dry_run):
-                self.actions[verb] += count
+                self.actions[verb, reason.partition(":")[0]] += count  # without foreign text
                 self._note(f"would {line}" if self._dry_run else line)
         self._standing = set(lines)
         self._record_changes(before, decision)
@@ -67,13 +70,14 @@ class Journal:
         if self._dry_run:
             return
         after = decision.state
-        for site in before.breakers.keys() | after.breakers.keys():
-            old, new = before.breakers.get(site), after.breakers.get(site)
+        for site in self._breakers.keys() | after.breakers.keys():
+            old, new = self._breakers.get(site), after.breakers.get(site)
             if new and new.openings > (old.openings if old else 0):
                 pause = format_duration(new.until - clock() + 0.5)
                 self._note(f"no pilots to {site} for {pause}: {new.cause}", logging.WARNING)
             elif old and old.openings and not new:
                 self._note(f"pilots work again at {site}")
+        self._breakers = after.breakers
         for kind, snub in after.snubs.items():
             if kind not in before.snubs or snub.times > before.snubs[kind].times:
                 self._note(f"backing off from {kind}: its drones stay empty although jobs wait")

@@ -45,6 +45,12 @@ class Lifecycle(NamedTuple):
         step = self._step(drone, pilot, submit_timeout)
         return Step(drone) if step.verb and not self.facts.overlay_answers else step
 
+    def out_of_reach(self, drone: Drone) -> Step:
+        """Its schedd is no longer configured. It counts against the quota while it may be there."""
+        if self.facts.seen(drone.uuid).rule in (Rule.GONE, Rule.NEVER_SEEN):
+            return Step(replace(drone, reason="it is neither in the pool nor in reach"), ended=True)
+        return Step(self._enter(drone, Phase.LEAVING, "its schedd is no longer configured"))
+
     def _step(self, drone: Drone, pilot: Pilot | None, submit_timeout: float) -> Step:
         now = self.facts.now
         if pilot is None:
@@ -54,8 +60,9 @@ class Lifecycle(NamedTuple):
                 return Step(replace(drone, reason="its pilot never reached the site"), ended=True)
             return Step(drone)
         seen = self.facts.seen(drone.uuid)
-        if drone.job != pilot.job or drone.load is not seen.load:
-            drone = replace(drone, job=pilot.job, load=seen.load)
+        overlay = self._overlay(drone, pilot, seen)
+        if drone.job != pilot.job or drone.load is not seen.load or drone.overlay != overlay:
+            drone = replace(drone, job=pilot.job, load=seen.load, overlay=overlay)
         if pilot.starts > drone.starts:
             # Started again, or despite a withdrawal: what we concluded before no longer holds.
             if drone.starts or drone.phase is Phase.LEAVING:
@@ -79,6 +86,12 @@ class Lifecycle(NamedTuple):
             self._listed(drone, seen) if seen.rule is Rule.LISTED else self._unlisted(drone, seen)
         )
 
+    def _overlay(self, drone: Drone, pilot: Pilot, seen: Seen) -> frozenset[str]:
+        if seen.rule is Rule.LISTED:
+            return self.facts.collectors
+        assumed = self.facts.collectors if self.facts.overlay_answers else frozenset()
+        return drone.overlay or pilot.overlay or assumed
+
     def _held(self, drone: Drone, pilot: Pilot) -> Step:
         if pilot.spooling and self.facts.now - drone.created < SPOOL_TIMEOUT:
             return Step(self._enter(drone, Phase.QUEUED, "its pilot's files are being spooled"))
@@ -88,6 +101,9 @@ class Lifecycle(NamedTuple):
         return self._dismiss(drone, Verb.WITHDRAW, reason)
 
     def _unlisted(self, drone: Drone, seen: Seen) -> Step:
+        if self.facts.overlay_answers and not drone.overlay <= self.facts.collectors:
+            reason = "it may run jobs for a collector that is no longer configured"
+            return Step(self._enter(drone, Phase.LEAVING, reason))
         if seen.rule in (Rule.HELD, Rule.STALE):
             phase = Phase.STARTING if drone.phase in ON_THE_WAY else drone.phase
             return Step(self._enter(drone, phase, "not listed, but not confirmed gone"))
@@ -97,8 +113,9 @@ class Lifecycle(NamedTuple):
         overdue = drone.phase is Phase.STARTING and waited >= self.scaling.join_timeout
         if not overdue and not (drone.phase is Phase.LEAVING and drone.dismissed):
             return Step(self._enter(drone, Phase.STARTING, "its pilot runs, and is yet to join"))
-        if seen.rule is Rule.NO_EVIDENCE and self.facts.watched_since > drone.created:
-            return Step(self._enter(drone, Phase.STARTING, "overdue, but no collector can vouch"))
+        if self.facts.watched_since > drone.created:
+            reason = "overdue, but not every collector can vouch for that"
+            return Step(self._enter(drone, Phase.STARTING, reason))
         return self._dismiss(drone, Verb.REMOVE, "it did not join within join_timeout")
 
     def _listed(self, drone: Drone, seen: Seen) -> Step:

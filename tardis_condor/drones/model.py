@@ -38,6 +38,7 @@ class Drone(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     job: tuple[int, int] | None = None
     joined: float | None = None
     untagged: bool = False  # its pilot is TARDIS's
+    overlay: frozenset[str] = frozenset()  # the collectors that it may be reporting to
     # Worked out again after a restart:
     phase: Phase = Phase.SUBMITTING
     since: float = 0
@@ -61,7 +62,7 @@ class Pilot(NamedTuple):
     starts: int = 0
     spooling: bool = False
     hold_reason: str = ""
-    overlay: str = ""  # the collectors that it was submitted for
+    overlay: frozenset[str] = frozenset()  # the collectors that it was submitted for
 
 
 class Seen(NamedTuple):
@@ -93,8 +94,8 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     queues: Mapping[str, Mapping[str, Pilot]]  # by queue and drone; none for a site in doubt
     seen: Callable[[str], Seen]
     overlay_answers: bool
-    collectors: Collection[str] = ()
-    watched_since: float = math.inf  # every collector answers, and has had its memory since
+    collectors: frozenset[str] = frozenset()
+    watched_since: float = math.inf  # every collector answers, and knows any drone started since
     backlog: Backlog | None = None  # None if unknown
 
 

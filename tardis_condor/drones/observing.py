@@ -1,11 +1,11 @@
 """Applies the facts of one pass to all drones. Pure, without I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from msgspec.structs import replace
 
 from tardis_condor.drones.health import Breaker, Snub
-from tardis_condor.drones.lifecycle import Lifecycle, News
+from tardis_condor.drones.lifecycle import Lifecycle, News, Step
 from tardis_condor.drones.model import Action, Decision, Drone, Facts, State
 from tardis_condor.drones.settings import FleetSettings, Kind
 from tardis_condor.jobs import JobState
@@ -19,13 +19,8 @@ def observe(state: State, facts: Facts, settings: FleetSettings, *, drain_idle: 
     actions, ended = [], []
     queues = {machine.queue for machine in settings.types.values()}
     for before in list(drones.values()):
-        if before.queue not in queues and before.kind in settings.types:  # SubmitOptions changed
-            before = drones[before.uuid] = replace(before, queue=settings.types[before.kind].queue)
-        if (pilots := facts.queues.get(before.queue)) is None:
-            continue
         kind = before.kind
-        timeout = settings.sites[kind.site].timeout
-        drone, verb, news, has_ended = lifecycle.step(before, pilots.get(before.uuid), timeout)
+        drone, verb, news, has_ended = _step(before, lifecycle, settings, queues)
         if has_ended:
             ended.append(drone)
             del drones[drone.uuid]
@@ -45,11 +40,27 @@ def observe(state: State, facts: Facts, settings: FleetSettings, *, drain_idle: 
     return Decision(State(drones, breakers, snubs), actions, ended)
 
 
-def _strays(known: Mapping[str, Drone], facts: Facts, settings: FleetSettings) -> dict[str, Drone]:
-    """Pilots with our tag of which we have no record, as after losing the registry.
+def _step(drone: Drone, lifecycle: Lifecycle, settings: FleetSettings, queues: Set[str]) -> Step:
+    """`queues` are the configured ones."""
+    if (site := settings.sites.get(drone.kind.site)) is None:
+        reason = "its site is no longer configured, so its pilot is left to itself"
+        return Step(replace(drone, reason=reason), ended=True)
+    queue = drone.queue
+    if queue not in queues:  # SubmitOptions name another schedd, or the same one differently
+        if (machine := settings.types.get(drone.kind)) is None:
+            return lifecycle.out_of_reach(drone)
+        queue = machine.queue
+    if (pilots := lifecycle.facts.queues.get(queue)) is None:
+        return Step(drone)
+    if queue != drone.queue:
+        if drone.uuid not in pilots:
+            return lifecycle.out_of_reach(drone)
+        drone = replace(drone, queue=queue)
+    return lifecycle.step(drone, pilots.get(drone.uuid), site.timeout)
 
-    One for another overlay would never be seen to join, and be removed with its jobs.
-    """
+
+def _strays(known: Mapping[str, Drone], facts: Facts, settings: FleetSettings) -> dict[str, Drone]:
+    """Pilots with our tag and overlay of which we have no record, as after losing the registry."""
     return {
         uuid: Drone(
             uuid=uuid,
@@ -63,7 +74,7 @@ def _strays(known: Mapping[str, Drone], facts: Facts, settings: FleetSettings) -
         for uuid in pilots.keys() - known.keys()
         if (pilot := pilots[uuid]).state is not JobState.REMOVED
         if (machine := settings.types.get(pilot.kind))
-        if not pilot.overlay or any(each in facts.collectors for each in pilot.overlay.split())
+        if not pilot.overlay or pilot.overlay & facts.collectors
     }
 
 

@@ -1,16 +1,20 @@
 """The drones that we answer for, in SQLite. What is written here must open in every later release."""
 
+import logging
 import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from tardis_condor.drones.model import Drone, Phase, State
 from tardis_condor.drones.settings import FleetSettings, Kind
 from tardis_condor.errors import ConfigError
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 1
 FILE_NAME = "drones.db"
@@ -20,7 +24,7 @@ CREATE TABLE owner (tag TEXT NOT NULL);
 CREATE TABLE drones (
     uuid TEXT PRIMARY KEY, site TEXT NOT NULL, machine_type TEXT NOT NULL, queue TEXT NOT NULL,
     cores REAL NOT NULL, created REAL NOT NULL, cluster INTEGER, proc INTEGER, joined REAL,
-    untagged INTEGER NOT NULL
+    untagged INTEGER NOT NULL, overlay TEXT NOT NULL
 );
 PRAGMA user_version = {FORMAT};
 COMMIT;
@@ -30,6 +34,7 @@ SELECT drone_uuid, site_name, machine_type, remote_resource_uuid FROM Resources
 JOIN Sites USING (site_id) JOIN MachineTypes USING (machine_type_id)
 WHERE remote_resource_uuid IS NOT NULL
 """
+_changeable = attrgetter("queue", "job", "joined", "overlay")
 
 
 class Registry:
@@ -54,43 +59,20 @@ class Registry:
     def restore(self, settings: FleetSettings, now: float) -> State:
         with _explained(self._path):
             rows = self._db.execute("SELECT * FROM drones").fetchall()
-        self._saved = drones = {
-            uuid: _restored(
-                uuid,
-                Kind(site, machine_type),
-                queue,
-                cores,
-                now,
-                created=created,
-                job=None if cluster is None else (cluster, proc),
-                joined=joined,
-                untagged=bool(untagged),
-            )
-            for uuid, site, machine_type, queue, cores, created, cluster, proc, joined, untagged in rows
-        }
-        return State(_tardis_drones(settings, now) | drones)
+        self._saved = {row[0]: _from_row(row, now) for row in rows}
+        return State({**_tardis_drones(settings, now), **self._saved})
 
     def save(self, drones: Mapping[str, Drone]) -> None:
         """Write what differs from last time, in one transaction."""
         changed = [
-            (
-                uuid,
-                *new.kind,
-                new.queue,
-                new.cores,
-                new.created,
-                *(new.job or (None, None)),
-                new.joined,
-                new.untagged,
-            )
+            _to_row(new)
             for uuid, new in drones.items()
-            if (old := self._saved.get(uuid)) is None
-            or (old.job, old.joined) != (new.job, new.joined)
+            if (old := self._saved.get(uuid)) is None or _changeable(old) != _changeable(new)
         ]
         ended = [[uuid] for uuid in self._saved.keys() - drones.keys()]
         if changed or ended:
             with _explained(self._path), self._db:
-                self._db.executemany(f"REPLACE INTO drones VALUES ({', '.join('?' * 10)})", changed)
+                self._db.executemany(f"REPLACE INTO drones VALUES ({', '.join('?' * 11)})", changed)
                 self._db.executemany("DELETE FROM drones WHERE uuid = ?", ended)
         self._saved = drones
 
@@ -98,10 +80,37 @@ class Registry:
         self._db.close()
 
 
+def _to_row(drone: Drone) -> tuple[object, ...]:
+    return (
+        *(drone.uuid, *drone.kind, drone.queue, drone.cores, drone.created),
+        *(drone.job or (None, None)),
+        *(drone.joined, drone.untagged, " ".join(sorted(drone.overlay))),
+    )
+
+
+def _from_row(row: tuple[Any, ...], now: float) -> Drone:
+    uuid, site, machine_type, queue, cores, created, cluster, proc, joined, untagged, overlay = row
+    return _restored(
+        uuid,
+        Kind(site, machine_type),
+        queue,
+        cores,
+        now,
+        created=created,
+        job=None if cluster is None else (cluster, proc),
+        joined=joined,
+        untagged=bool(untagged),
+        overlay=frozenset(overlay.split()),
+    )
+
+
 def _tardis_drones(settings: FleetSettings, now: float) -> dict[str, Drone]:
     """Those in TARDIS's own registry. The first look at the site drops the ones that have ended."""
     path = settings.tardis_registry
-    if path is None or not path.exists():
+    if path is None:
+        return {}
+    if not path.exists():  # TARDIS too starts without it
+        logger.warning("%s", no_tardis_registry(path))
         return {}
     with _explained(path), closing(_copy_of(path)) as db:
         rows = db.execute(_TARDIS_DRONES).fetchall()
@@ -123,6 +132,13 @@ def _tardis_drones(settings: FleetSettings, now: float) -> dict[str, Drone]:
                 untagged=True,
             )
     return drones
+
+
+def no_tardis_registry(path: Path) -> str:
+    return (
+        f"{path} does not exist, so no drone of TARDIS is adopted; "
+        "give db_file as an absolute path, or remove SqliteRegistry"
+    )
 
 
 def _restored(uuid: str, kind: Kind, queue: str, cores: float, now: float, **stored: Any) -> Drone:

@@ -55,7 +55,7 @@ class FleetReport(msgspec.Struct, kw_only=True):
 
 def report_drone(fleet: Fleet, drone: Drone) -> DroneReport:
     queue = fleet.queues.get(drone.queue)
-    doubt = "its site is no longer configured" if queue is None else queue.error
+    doubt = queue and queue.error
     return DroneReport(
         uuid=drone.uuid,
         site=drone.kind.site,

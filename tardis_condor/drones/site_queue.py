@@ -1,6 +1,7 @@
 """One schedd of a site: its pilots as last seen, and the commands that change them."""
 
 import asyncio
+import functools
 import logging
 import math
 import posixpath
@@ -117,7 +118,7 @@ class SiteQueue:
             int(starts) if starts.isdigit() else 0,
             hold_code == b"%d" % SPOOLING,
             one_line(classad.read_text(why) or "") if state is JobState.HELD else "",
-            classad.read_text(overlay) or "",
+            _addresses(overlay),
         )
 
     async def _adopted(self, drones: Sequence[Drone]) -> dict[str, Pilot]:
@@ -167,6 +168,11 @@ class SiteQueue:
 
     async def aclose(self) -> None:
         await self._schedd.aclose()
+
+
+@functools.lru_cache(64)  # pilots share it
+def _addresses(cell: bytes) -> frozenset[str]:
+    return frozenset((classad.read_text(cell) or "").split())
 
 
 def open_queues(settings: FleetSettings, owner: str, local_folder: str) -> dict[str, SiteQueue]:

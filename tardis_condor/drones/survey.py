@@ -46,24 +46,20 @@ class Survey:
             self._reading = asyncio.create_task(self._read_backlog())
         # `max_age` suits drones at rest. One that is coming or going is watched at every pass.
         rested = time.monotonic() - cache.snapshot.at >= DUTY * cache.last_duration
-        moving = any(drone.phase in _MOVING for drone in drones)
+        moving = any(drone.phase in _MOVING and drone.queue in self._queues for drone in drones)
         if _is_free(self._refreshing) and moving and rested and cache.snapshot.answering():
             self._refreshing = asyncio.create_task(cache.refresh())
         tasks = [self._reading, self._refreshing, *(queue.task for queue in self._queues.values())]
         done, _ = await asyncio.wait(filter(None, tasks), timeout=PATIENCE)
         for task in done:
             task.result()
-        collectors = cache.snapshot.collectors.values()
-        all_answer = collectors and all(each.reply for each in collectors)
         return Facts(
             now=clock(),
             queues={name: q.pilots for name, q in self._queues.items() if q.pilots is not None},
             seen=self._seen,
             overlay_answers=self._adapter.report.is_fresh(),
-            collectors=cache.snapshot.collectors.keys(),
-            watched_since=_EPOCH + max(each.born for each in collectors)
-            if all_answer
-            else math.inf,
+            collectors=frozenset(cache.snapshot.collectors),
+            watched_since=self._watched_since(),
             backlog=self._backlog if time.monotonic() < self._backlog_expiry else None,
         )
 
@@ -89,6 +85,15 @@ class Survey:
     async def aclose(self) -> None:
         await cancel_all([self._reading, self._refreshing])
         await self.reader.aclose()
+
+    def _watched_since(self) -> float:
+        """A drone may report to just one collector, so each has to vouch for itself."""
+        cache = self._adapter.cache
+        collectors = cache.snapshot.collectors.values()
+        if not collectors or not all(each.reply for each in collectors):
+            return math.inf
+        young = (each for each in collectors if not each.was_warm(cache.settings.collector_warmup))
+        return _EPOCH + max((each.born for each in young), default=-math.inf)
 
     def _seen(self, uuid: str) -> Seen:
         status, rule, drone, _ = self._adapter.cache.verdict(uuid)

@@ -1,5 +1,8 @@
 import math
+import re
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -112,6 +115,23 @@ def test_mistakes_get_one_line(read, old, new, message):
     assert "\n" not in str(caught.value)
 
 
+def test_check_reads_logging_without_making_files_and_names_a_missing_registry(tmp_path):
+    def check(handler):
+        logs = f"logging: {{version: 1, handlers: {{f: {{filename: log, class: {handler}}}}}}}\n"
+        (tmp_path / "config.yaml").write_text(
+            re.sub(r"(?m)^logging:.*\n(?: .*\n)*", "", CONFIG) + logs
+        )
+        argv = [sys.executable, "-m", "tardis_condor", "check", "--offline", "-c", "config.yaml"]
+        return subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
+
+    (tmp_path / "pilot.jdl").write_text(JDL)
+    good, bad = check("logging.FileHandler"), check("logging.FileHandle")
+    assert (good.returncode, (tmp_path / "log").exists()) == (0, False)
+    assert "drone_registry.db does not exist" in good.stdout
+    assert (bad.returncode, bad.stderr.count("\n")) == (1, 1)
+    assert "logging.FileHandle" in bad.stderr
+
+
 def test_registry_keeps_drones_and_owner_and_refuses_a_newer_format(read, tmp_path):
     path, settings = tmp_path / "drones.db", read()
     stored = {
@@ -122,9 +142,10 @@ def test_registry_keeps_drones_and_owner_and_refuses_a_newer_format(read, tmp_pa
         "created": 1,
         "job": (7, 0),
         "joined": 2,
+        "overlay": frozenset(["a:1", "b"]),
     }
     with closing(Registry(path, "first")) as registry:
-        registry.save({"d": Drone(**stored), "e": Drone(**stored)})
+        registry.save({"d": Drone(**stored | {"overlay": frozenset()}), "e": Drone(**stored)})
         registry.save({"d": Drone(**stored)})
     with closing(Registry(path, "second")) as registry:
         (drone,) = registry.restore(settings, 0).drones.values()

@@ -1,6 +1,7 @@
 """Sites, an overlay and users in memory, with seeded faults, around the real policy."""
 
 import itertools
+import math
 import random
 from dataclasses import dataclass, field
 
@@ -139,6 +140,7 @@ class Simulation:
             queues=queues,
             seen=self._seen,
             overlay_answers=self.is_up("overlay"),
+            watched_since=-math.inf if self.is_up("overlay") else math.inf,
             backlog=Backlog(groups * bool(self.waiting), free) if self.is_up("overlay") else None,
         )
 

@@ -39,6 +39,7 @@ def test_rests_at_zero_then_serves_jobs_over_ssh_and_returns_to_zero(world):
         in call(daemon, "/metrics").body
     )
     assert "idle jobs need it" in call(daemon, "/").body
+    assert '{action="submit",reason="idle jobs need it"} 2.0' in call(daemon, "/metrics").body
     assert jobs.finish()
     world.wait_for(0)
     assert (world.pilots(), world.pilots_ever()) == ([], 2)

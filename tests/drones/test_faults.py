@@ -8,7 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from tardis_condor.sandbox import wait_until
+from tardis_condor.sandbox import Pool, wait_until
+from tardis_condor.sandbox.ads import advertise, slot_ad
 from tardis_condor.sandbox.folder import free_port
 from tardis_condor.sandbox.payload import Payload
 from tardis_condor.sandbox.sites import operator_jdl
@@ -44,6 +45,32 @@ def test_nothing_is_removed_while_the_overlay_is_down(world):
     assert len(world.pilots()) == 1
     world.overlay.start()
     world.wait_for_log("withdraw")
+
+
+@pytest.mark.parametrize("change", ["pool replaced", "own collector down"])
+def test_collector_that_never_knew_a_busy_drone_does_not_get_it_removed(world, sandbox, change):
+    stranger = Pool(sandbox, "stranger", daemons=()).start()
+    advertise(stranger, [slot_ad("site-other")])
+    daemon = world.configure(quota=2).start()
+    Payload(world.overlay).wait_until_running()
+    world.wait_for(1, "available")
+    daemon.stop()
+    pool, reason = stranger.address, "no longer configured"
+    if change == "own collector down":
+        world.overlay.manager.daemon("master").suspend()
+        world.overlay.manager.daemon("collector").kill()
+        pool, reason = f"{world.overlay.address}, {pool}", "not every collector can vouch"
+    daemon.configure(
+        BatchSystem={"options": {"pool": pool}, "collector_warmup": "1s"},
+        Scaling={"join_timeout": "1s"},
+    )
+    daemon.start()
+
+    def is_spared():
+        return [d for d in world.fleet()["drones"] if reason in d["reason"] and d["phase_age"] > 8]
+
+    wait_until(is_spared, reason)
+    assert world.site.run("condor_q", "-af", "JobStatus") == "2"
 
 
 @pytest.mark.parametrize("lost", ["nothing", "state folder"])
@@ -91,6 +118,7 @@ def test_refused_submits_open_the_breaker(world):
     wait_until(lambda: world.fleet()["sites"][0]["breaker"] == "open", "the breaker")
     assert "Parse error" in world.fleet()["sites"][0]["last_failure"]
     assert world.drones() == set()
+    world.wait_for_log("no pilots to Site")
 
 
 def test_preempted_pilot_joins_again_and_one_killed_with_its_ad_left_is_replaced(world):

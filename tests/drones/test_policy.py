@@ -1,3 +1,4 @@
+import math
 from collections import Counter
 
 import pytest
@@ -33,7 +34,7 @@ class Scene:
     def __init__(self, *, controller=True):
         self.pool, self.state, self.now = FleetPool(SETTINGS), State({}), 0
         self.queues, self.seen, self.free, self.groups = {"a": {}, "b": {}}, {}, {}, []
-        self.stale_backlog = None
+        self.stale_backlog, self.collectors, self.watched_since = None, {"ours"}, math.inf
         if controller:
             IdleJobController(self.pool)
 
@@ -61,7 +62,8 @@ class Scene:
                 seen=lambda uuid: self.seen.get(uuid, Seen(Rule.NO_EVIDENCE)),
                 overlay_answers=True,
                 backlog=self.stale_backlog or Backlog(self.groups, self.free),
-                collectors=["ours"],
+                collectors=frozenset(self.collectors),
+                watched_since=self.watched_since,
             )
             self.state, actions, _ = decide(self.state, facts, self.pool)
             taken.update(
@@ -116,12 +118,27 @@ def test_site_that_keeps_pilots_waiting_loses_the_demand():
     assert scene.actions() == {("submit", B): 1}
 
 
-def test_overdue_pilot_stays_until_a_collector_can_vouch():
+def test_overdue_pilot_stays_until_every_collector_can_vouch():
     scene = Scene()
     scene.add("silent", A)
-    assert scene.actions(2, 3600) == {}
     scene.seen["silent"] = Seen(Rule.NEVER_SEEN, MachineStatus.NotAvailable)
+    assert scene.actions(2, 3600) == {}
+    scene.watched_since = scene.now  # one is back, but younger than the pilot
+    assert scene.actions(2, 3600) == {}
+    scene.watched_since = -math.inf
     assert scene.actions(1) == {("remove", "silent"): 1}
+
+
+@pytest.mark.parametrize("rule", [Rule.GONE, Rule.NEVER_SEEN])
+@pytest.mark.parametrize(("listed_since", "expected"), [(False, {}), (True, {("remove", "d")})])
+def test_other_collectors_can_miss_a_drone_only_after_listing_it(rule, listed_since, expected):
+    scene = Scene()
+    scene.add("d", A, jobs=1)
+    scene.actions()
+    scene.collectors, scene.watched_since = {"theirs"}, -math.inf
+    scene.actions(passes=listed_since)
+    scene.seen["d"] = Seen(rule, MachineStatus.NotAvailable)
+    assert set(scene.actions(3, 3600)) == set(expected)
 
 
 def test_falling_demand_takes_the_emptiest_first_within_the_budget():
@@ -173,7 +190,9 @@ def test_pilot_that_starts_despite_its_withdrawal_is_left_to_join():
 def test_only_strays_of_our_overlay_are_adopted():
     scene = Scene()
     for overlay in "ours", "theirs":
-        scene.queues["a"][overlay] = Pilot((1, 0), JobState.RUNNING, A, overlay=overlay)
+        scene.queues["a"][overlay] = Pilot(
+            (1, 0), JobState.RUNNING, A, overlay=frozenset([overlay])
+        )
     scene.actions()
     assert list(scene.state.drones) == ["ours"]
 
@@ -184,6 +203,25 @@ def test_drone_follows_its_machine_type_to_a_renamed_schedd():
     scene.state.drones["d"] = replace(scene.state.drones["d"], queue="a old-name")
     scene.actions()
     assert scene.state.drones["d"].phase == "available"
+
+
+def test_drone_at_a_schedd_that_was_replaced_takes_up_quota_until_it_is_gone():
+    scene = Scene()
+    scene.add("d", A, jobs=1)
+    scene.state.drones["d"] = replace(scene.state.drones["d"], queue="a old", job=(1, 0))
+    del scene.queues["a"]["d"]
+    scene.queue_jobs(999, kinds=[A])
+    assert scene.actions(4) == {("submit", A): 2}
+    scene.seen["d"] = Seen(Rule.GONE, MachineStatus.NotAvailable)
+    assert scene.actions() == {("submit", A): 1}
+
+
+def test_drone_of_a_deleted_site_is_forgotten_and_its_pilot_left_alone():
+    scene = Scene()
+    scene.add("d", A, jobs=1)
+    scene.state.drones["d"] = replace(scene.state.drones["d"], kind=A._replace(site="deleted"))
+    del scene.queues["a"]["d"]
+    assert (scene.actions(), scene.state.drones) == ({}, {})
 
 
 def test_schedd_that_answers_every_other_time_still_gets_pilots():
