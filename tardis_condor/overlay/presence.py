@@ -172,12 +172,13 @@ def _weigh(
 
     Only a collector that listed the drone can miss it: the drone may not report to the others.
     """
-    judges = [collectors[address] for address in absent.witnesses if address in collectors]
+    # One that is out of the config may restart unseen before it comes back.
+    witnesses = {at: life if at in collectors else None for at, life in absent.witnesses.items()}
     first_misses = {}
-    for judge in judges or collectors.values():
+    for judge in (collectors[address] for address in witnesses if address in collectors):
         key = judge.address, judge.life
         first = absent.first_misses.get(key)
-        knew_it = absent.witnesses.get(judge.address) == judge.life
+        knew_it = witnesses[judge.address] == judge.life
         trusted = knew_it or judge.was_warm(settings.collector_warmup)
         if trusted and judge.reply and judge.reply.covers(uuid):
             asked_at = judge.reply.asked_at
@@ -190,4 +191,4 @@ def _weigh(
             first = asked_at if first is None else first
         if first is not None:
             first_misses[key] = first
-    return False, msgspec.structs.replace(absent, first_misses=first_misses)
+    return False, msgspec.structs.replace(absent, witnesses=witnesses, first_misses=first_misses)

@@ -125,3 +125,17 @@ def test_no_answer_rests_on_evidence_older_than_max_stale(seed):
             verdict = snapshot.verdict(uuid, now, SETTINGS)
             if verdict.status is MachineStatus.Available:
                 assert now - verdict.evidence_at <= SETTINGS.max_stale
+
+
+@pytest.mark.parametrize("detour", [60, 600])
+def test_collector_that_restarts_while_out_of_the_config_does_not_miss_its_drones(detour):
+    rng, snapshot = random.Random(0), Snapshot()
+    old, new = SimulatedCollector("old", 1e9 - 1e5), SimulatedCollector("new", 1e9 - 1e5)
+    old.hear("drone", 0)
+    for now in range(0, 1800, 60):
+        if now == 60:
+            old.restart(now, ["drone"])
+        collector = new if 0 < now <= detour else old
+        known = snapshot.collectors.get(collector.address) or Collector(collector.address)
+        snapshot = advance(snapshot, [known.answered(collector.reply(now, rng))], now, SETTINGS)
+        assert snapshot.verdict("drone", now, SETTINGS).status is MachineStatus.Available
