@@ -18,11 +18,18 @@ class ExecutorError(TardisCondorError):
 
 
 class OutcomeUnknown(ExecutorError):
-    """A command may or may not have taken effect: check before repeating it."""
+    """A command may or may not have taken effect: check before repeating it.
+
+    It may run on for `lingers` seconds, so no earlier check proves that it had none.
+    """
+
+    def __init__(self, message: str, lingers: float = 0) -> None:
+        super().__init__(message)
+        self.lingers = lingers
 
 
 class CommandTimeout(OutcomeUnknown):
-    """A command passed its deadline and was killed."""
+    """A command passed its deadline."""
 
 
 class CondorError(TardisCondorError):

@@ -1,6 +1,7 @@
 """Commands on another machine."""
 
 import asyncio
+import math
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -55,16 +56,24 @@ class SSHExecutor:
                     if result := await self._run_once(argv, stdin, timeout, read_only):
                         break
                 else:
-                    raise OutcomeUnknown(f"lost the session with {self.host} while {argv[0]} ran")
+                    raise OutcomeUnknown(
+                        f"lost the session with {self.host} while {argv[0]} ran",
+                        self._longest_life(timeout),
+                    )
         except TimeoutError:
             cause = self._connection.last_failure
             raise CommandTimeout(
                 f"{argv[0]} on {self.host} gave no answer within {timeout:g}s"
-                + (f" (last SSH failure: {cause})" if cause else "")
+                + (f" (last SSH failure: {cause})" if cause else ""),
+                self._longest_life(timeout),
             ) from None
         if result.exit_code == _NOT_FOUND and os.fsencode(argv[0]) in result.stderr:
             raise ExecutorError(f"cannot run {argv[0]} on {self.host}: {one_line(result.stderr)}")
         return result
+
+    def _longest_life(self, timeout: float) -> float:
+        """The server may not notice that we are gone. Then only our script's own deadline kills."""
+        return math.inf if self._runs_scripts is False else timeout + 2
 
     async def _run_once(
         self, argv: Sequence[str], stdin: bytes, timeout: float, read_only: bool

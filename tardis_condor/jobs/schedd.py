@@ -1,6 +1,7 @@
 """A schedd, and the jobs in it that carry a tag."""
 
 import asyncio
+import contextlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
@@ -108,6 +109,13 @@ class Schedd:
         self, tag: Tag, keys: Sequence[str], error: TardisCondorError, *, last: bool
     ) -> dict[str, JobId]:
         """Which jobs a failed submit left behind. Raises unless it is right to go on."""
+        if isinstance(error, OutcomeUnknown) and error.lingers:
+            with contextlib.suppress(TardisCondorError):
+                if len(found := await self.find(tag, keys)) == len(keys):
+                    return found
+            patience = min(error.lingers, 2 * self.timeout + 2)
+            await asyncio.sleep(patience)
+            last = last or patience < error.lingers
         refused = isinstance(error, CondorError)
         for attempt in range(1 if refused else _ATTEMPTS):
             await asyncio.sleep(backoff(attempt, first=1, longest=10))

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.util
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -50,6 +51,41 @@ async def test_lost_connection_submits_exactly_once(shared_pool, tmp_path, after
     assert set(await jobs.submit({"a": IDLE, "b": IDLE})) == {"a", "b"}
     assert executor.tripped
     assert keys_in_queue(shared_pool, jobs) == ["a", "b"]
+
+
+class CutOff(Recorder):
+    """Loses sight of each condor_submit, which commits only after we have looked for its jobs."""
+
+    def __init__(self, executor, lingers, *, commits=True):
+        super().__init__(executor)
+        self.lingers, self.commits, self.under_way, self.submits = lingers, commits, None, 0
+
+    async def run(self, argv, **options):
+        if argv[0] == "condor_submit":
+            self.submits += 1
+            self.under_way = (argv, options) if self.commits else None
+            raise OutcomeUnknown("connection lost", self.lingers)
+        result = await super().run(argv, **options)
+        if argv[0] == "condor_history" and self.under_way:
+            (argv, options), self.under_way = self.under_way, None
+            await super().run(argv, **options)
+        return result
+
+
+async def test_submit_that_commits_after_the_connection_is_lost_is_not_repeated(
+    shared_pool, tmp_path
+):
+    executor = CutOff(shared_pool.executor(), lingers=1)
+    jobs = JobSet(Schedd(executor), tmp_path)
+    await jobs.submit({"a": IDLE})
+    assert (keys_in_queue(shared_pool, jobs), executor.submits) == (["a"], 1)
+
+
+async def test_submit_that_nothing_would_kill_is_not_repeated(shared_pool, tmp_path):
+    executor = CutOff(shared_pool.executor(), lingers=math.inf, commits=False)
+    with pytest.raises(OutcomeUnknown):
+        await JobSet(Schedd(executor, timeout=5), tmp_path).submit({"a": IDLE})
+    assert executor.submits == 1
 
 
 async def test_after_a_crash_only_the_missing_jobs_are_submitted(jobs, shared_pool, tmp_path):
