@@ -144,8 +144,14 @@ class Batch:
         async with ledger.turn():
             await self._catch_up_or_fail()
             report, keys = ledger.report(), ledger.keys()
-            again = [job for job in report.failures if cancelled or job.state != "cancelled"]
+            again = [
+                job
+                for job in report.failures
+                if cancelled or job.state != "cancelled" or keys[job.name] in ledger.state.retried
+            ]
             held = [keys[job.name] for job in again if job.state == "held"]
+            ledger.state.retried.update(held)  # should we not get further than removing them
+            ledger.save()
             for key, result in (await ledger.jobs.cancel(held)).items():
                 if result is Cancellation.ALREADY_ENDED:
                     raise BatchError(f"job {key} was released meanwhile; try again")
@@ -180,6 +186,7 @@ class Batch:
                 raise BatchError(f"the batch has no job {error}") from None
             unsubmitted = set(keys.values()) - ledger.jobs.jobs.keys()
             ledger.state.withdrawn |= unsubmitted
+            ledger.state.retried.difference_update(keys.values())
             results = await ledger.jobs.cancel(set(keys.values()) - unsubmitted)
             ledger.save()
         return {name: results.get(key, Cancellation.CANCELLED) for name, key in keys.items()}

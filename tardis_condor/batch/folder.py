@@ -49,6 +49,7 @@ class State(msgspec.Struct, omit_defaults=True):
     missing_outputs: dict[str, list[str]] = {}  # by key, once a job has exited with 0
     withdrawn: set[str] = set()  # keys that were cancelled before they were submitted
     fetched: set[str] = set()
+    retried: set[str] = set()  # keys of held jobs that a retry set out to remove
 
 
 class _Versioned(msgspec.Struct):

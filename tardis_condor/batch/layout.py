@@ -45,11 +45,8 @@ async def draft(
     specs = {name: _anchored(name, spec, here) for name, spec in jobs.items()}
     joining = {JOIN: _anchored(JOIN, join, here)} if join else {}
     job_set = JobSet(schedd, home, tag=tag, fresh=True, max_memory=max_memory)
-    plan = await job_set.plan(
-        {name: with_streams(spec, home, name) for name, spec in specs.items()}
-        # The join's inputs do not exist yet.
-        | {name: replace(spec, inputs=()) for name, spec in joining.items()}
-    )
+    streamed = {name: with_streams(spec, home, name) for name, spec in specs.items()}
+    plan = await job_set.plan(streamed | joining, later=joining)
     return Draft(job_set, plan, specs, joining.get(JOIN))
 
 

@@ -5,7 +5,7 @@ import enum
 import posixpath
 import secrets
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from tardis_condor.errors import TardisCondorError
@@ -65,10 +65,13 @@ class JobSet:
         """Why the schedd could not be asked last time, if so."""
         return self._tracker.problem
 
-    async def plan(self, specs: Mapping[str, JobSpec]) -> Plan:
-        """Check the jobs, raising `SpecError` for the first that is wrong. Submits nothing."""
+    async def plan(self, specs: Mapping[str, JobSpec], later: Collection[str] = ()) -> Plan:
+        """Check the jobs, raising `SpecError` for the first that is wrong. Submits nothing.
+
+        The inputs of the jobs named in `later` need not exist yet.
+        """
         plan = Plan(self.folder, self._log, self._max_memory)
-        await plan.add(specs, self.schedd.files)
+        await plan.add(specs, self.schedd.files, later)
         return plan
 
     def describe(self, plan: Plan) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from tardis_condor.condor.event_log import JSON_FORMAT
@@ -29,7 +29,7 @@ class Plan:
         self._expressions: dict[str, str] = {}  # each with a job that has it
         self._uploaded: dict[tuple[str, object], str] = {}
 
-    async def add(self, specs: Mapping[str, JobSpec], files: Files) -> None:
+    async def add(self, specs: Mapping[str, JobSpec], files: Files, later: Collection[str]) -> None:
         relative = any(not posixpath.isabs(spec.directory or "") for spec in specs.values())
         home = await files.working_directory() if relative else "/"
         needed_by: dict[str, str] = {}
@@ -40,7 +40,7 @@ class Plan:
             except SpecError as error:
                 raise SpecError(printable(f"job {key}: {error}")) from None
             self._expressions.update(dict.fromkeys(expressions(spec), key))
-            for path in "", *spec.inputs:
+            for path in "", *(() if key in later else spec.inputs):
                 if "://" not in path:
                     needed_by.setdefault(posixpath.join(directory, path), key)
         for path in await files.missing(list(needed_by)):

@@ -144,6 +144,7 @@ def test_dry_run_submits_nothing(batch, pool):
         ("count: 1\ncommand: [echo, {index}]", "quote it"),
         ("count: 1\ncommand: x\nrequest_memory: 2GB\nmax_memory: 1GB", "over the limit"),
         ("count: 1\ncommand: x\njoin: {command: y, request_cpus: 0}", "job join: request_cpus"),
+        ("count: 1\ncommand: x\njoin: {command: y, inputs: ['a,b']}", "job join: inputs"),
         ("command: x\njobs: [{name: a}, {name: a}]", "another job is called a"),
         ("command: x\njobs: [{name: ../a}]", "a name is"),
         ("command: x\njobs: []", "1 to 100,000 jobs"),

@@ -1,3 +1,4 @@
+import asyncio
 import os
 
 import pytest
@@ -6,6 +7,7 @@ from tardis_condor.batch import Batch, RemoteMap, RemoteTraceback
 from tardis_condor.errors import BatchError
 from tardis_condor.jobs import JobSpec, Schedd
 from tardis_condor.sandbox.sshd import SSHServer
+from tests.support import Recorder
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +23,27 @@ async def test_batch(pool, tmp_path, way):
     async with await Batch.submit("run", jobs, join=join, schedd=schedd) as batch:
         assert (await batch.wait()).succeeded
     assert (tmp_path / "run/stdout/join").read_text() == "a\nb\n"
+
+
+async def test_retry_that_is_cut_off_after_removing_a_held_job_can_be_repeated(pool):
+    class Interrupted(Recorder):
+        async def run(self, argv, **options):
+            result = await super().run(argv, **options)
+            if argv[0] == "condor_rm":
+                raise asyncio.CancelledError
+            return result
+
+    jobs = {"a": JobSpec("true", requirements="false")}
+    async with await Batch.submit(
+        "run", jobs, schedd=Schedd(Interrupted(pool.executor()))
+    ) as batch:
+        pool.run("condor_hold", (await batch.status()).jobs[0].id.rpartition("#")[2])
+        with pytest.raises(asyncio.CancelledError):
+            await batch.retry()
+    async with Batch.open("run", Recorder(pool.executor())) as batch:
+        assert await batch.retry() == ["a"]
+        await batch.cancel()
+        assert await batch.retry() == []
 
 
 @pytest.mark.parametrize("remote", [False, True])
