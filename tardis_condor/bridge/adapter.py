@@ -15,6 +15,7 @@ from tardis.utilities.attributedict import AttributeDict
 from tardis_condor.bridge import top_level_sections
 from tardis_condor.bridge.executors import executor_for
 from tardis_condor.config import BatchSystemSection, DaemonSection
+from tardis_condor.config.load import config_files
 from tardis_condor.daemon.server import serving
 from tardis_condor.daemon.state import StateDir
 from tardis_condor.daemon.subject import Subject
@@ -47,8 +48,10 @@ class TardisCondorAdapter(BatchSystemAdapter):  # type: ignore[misc]
         async with self._adapter:
             try:
                 if self._daemon:
+                    file = self._file
+                    files = config_files(file) if file and file.suffix != ".py" else []
                     with StateDir(self._daemon.state_dir).claimed():
-                        async with serving(Subject(self._adapter), self._daemon, self._file):
+                        async with serving(Subject(self._adapter), self._daemon, files):
                             await asyncio.Event().wait()
             except (TardisCondorError, OSError) as error:
                 logger.error("the HTTP API is not served: %s", error)

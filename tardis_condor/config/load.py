@@ -21,6 +21,7 @@ class Config:
     """Only running drones needs the other `sections`, so they are read when that starts."""
 
     path: Path
+    files: list[Path]  # with the one that its pipeline names
     batch_system: BatchSystemSection
     daemon: DaemonSection
     sections: Mapping[str, Entry]
@@ -45,9 +46,8 @@ def load_config(path: Path) -> Config:
     root = read_document(path)
     sections = root.fields()
     inner = [sections.pop("tardis")] if "tardis" in sections else []
-    second_file = _pool_factory_file(sections.get("pipeline"))
-    if second_file and locate(second_file, path).resolve() != path.resolve():
-        inner.append(read_document(locate(second_file, path)))
+    second = _second_file(root, path)
+    inner += map(read_document, second)
     for document in inner:
         for name, entry in document.fields().items():
             if (first := sections.setdefault(name, entry)) is not entry:
@@ -61,10 +61,21 @@ def load_config(path: Path) -> Config:
     daemon = sections["Daemon"].to(DaemonSection) if "Daemon" in sections else DaemonSection()
     return Config(
         path,
+        [path, *second],
         sections["BatchSystem"].to(BatchSystemSection),
         daemon.relative_to(path.absolute().parent),
         sections,
     )
+
+
+def config_files(path: Path) -> list[Path]:
+    """As `Config.files`, for a config that TARDIS runs and that we need not accept whole."""
+    return [path, *_second_file(read_document(path), path)]
+
+
+def _second_file(root: Entry, path: Path) -> list[Path]:
+    name = _pool_factory_file(root.fields().get("pipeline"))
+    return [locate(name, path)] if name and locate(name, path).resolve() != path.resolve() else []
 
 
 def locate(name: Path, config: Path) -> Path:

@@ -23,7 +23,7 @@ class DaemonClient:
         """The daemon that runs this config. Another's answers might be about another pool."""
         state = StateDir(state_dir)
         endpoint = state.endpoint()
-        if endpoint is None or endpoint.config != str(config.resolve()):
+        if endpoint is None or str(config.resolve()) not in endpoint.config_files:
             return None
         return cls(state, endpoint, timeout)
 

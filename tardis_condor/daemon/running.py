@@ -26,7 +26,7 @@ async def running(
             fleet = Fleet(subject.adapter, pool, config.daemon.state_dir, dry_run=dry_run)
             subject.fleet = await stack.enter_async_context(fleet)
         if not dry_run:
-            api = await stack.enter_async_context(serving(subject, config.daemon, config.path))
+            api = await stack.enter_async_context(serving(subject, config.daemon, config.files))
             if pool and pool.settings.metrics_address:
                 exporter = web.Application()  # open to all, as TARDIS's is
                 for path in "/", "/metrics":

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -60,7 +60,7 @@ async def listening(
 
 @asynccontextmanager
 async def serving(
-    subject: Subject, settings: DaemonSection, config: Path | None = None
+    subject: Subject, settings: DaemonSection, config_files: Sequence[Path]
 ) -> AsyncIterator[Api]:
     """Serve the API, and tell the CLI where. The caller has claimed the state folder."""
     state, tls = StateDir(settings.state_dir), tls_context(settings)
@@ -68,9 +68,8 @@ async def serving(
     async with listening(api.app, settings.host, settings.port, tls) as port:
         own_host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
         certificate = str(settings.tls_cert) if tls else None
-        state.announce(
-            Endpoint(own_host, port, certificate, str(config.resolve()) if config else None)
-        )
+        files = [str(path.resolve()) for path in config_files]
+        state.announce(Endpoint(own_host, port, certificate, files))
         logger.info("listening on %s://%s:%d", "https" if tls else "http", settings.host, port)
         if not tls and not is_loopback(settings.host):
             logger.warning("without Daemon.tls_cert the token crosses the network in the clear")

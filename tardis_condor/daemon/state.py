@@ -20,7 +20,7 @@ class Endpoint(msgspec.Struct):
     host: str
     port: int
     certificate: str | None
-    config: str | None
+    config_files: list[str]
 
 
 class StateDir:
