@@ -115,7 +115,12 @@ class Lifecycle(NamedTuple):
             return Step(self._enter(drone, Phase.STARTING, "its pilot runs, and is yet to join"))
         if self.facts.watched_since > drone.created:
             reason = "overdue, but not every collector can vouch for that"
-            return Step(self._enter(drone, Phase.STARTING, reason))
+            is_news = self.facts.overlay_answers and drone.reason != reason
+            news = _failure(drone) if is_news else None
+            return Step(self._enter(drone, Phase.STARTING, reason), None, news)
+        # Its collector may have lost it just before we were restarted, and our doubt with us.
+        if drone.joined is not None and seen.rule is not Rule.GONE and waited < self.facts.warmup:
+            return Step(self._enter(drone, Phase.STARTING, "it had joined, and may be back"))
         return self._dismiss(drone, Verb.REMOVE, "it did not join within join_timeout")
 
     def _listed(self, drone: Drone, seen: Seen) -> Step:

@@ -96,6 +96,7 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     overlay_answers: bool
     collectors: frozenset[str] = frozenset()
     watched_since: float = math.inf  # every collector answers, and knows any drone started since
+    warmup: float = 0  # how long a live drone may be missing from a collector
     backlog: Backlog | None = None  # None if unknown
 
 

@@ -1,10 +1,13 @@
 """The built-in pilot's files and job."""
 
+import base64
 import math
 import re
 import time
 from importlib.resources import files
 from pathlib import Path
+
+import msgspec
 
 from tardis_condor.documents import read_bytes
 from tardis_condor.drones.jdl import drone_variables
@@ -17,6 +20,7 @@ from tardis_condor.text import one_line
 
 TOKEN_LIFETIME = 90 * 86400  # a running pilot needs its token again after a collector restart
 TOKEN_RENEWAL = 86400
+TOKEN_RESERVE = 30 * 86400  # for a pilot's last jobs
 _TOKEN = re.compile(rb"^[\w-]+\.[\w-]+\.[\w-]+(?=\s*$)", re.MULTILINE)
 _SCOPES = ("ADVERTISE_STARTD", "ADVERTISE_MASTER", "READ")
 _ONE_MACHINE = {
@@ -35,20 +39,21 @@ class PilotKit:
         self._settings = settings
         self._executor, self._timeout = executor, timeout
         self._fetched = b""
-        self._fetched_at = -math.inf
+        self._renew_at = -math.inf
 
     async def files(self, collectors: list[str]) -> dict[str, bytes]:
         """By name. The token travels as a file, because everybody can read a job's ad."""
+        token = await self.token(collectors[0])
         return {
             "pilot.sh": (files(__package__) / "pilot.sh").read_bytes(),
-            "pilot.conf": self._config(collectors).encode(),
-            "pilot.token": await self.token(collectors[0]),
+            "pilot.conf": (self._config(collectors) + _last_start(token)).encode(),
+            "pilot.token": token,
         }
 
     async def token(self, collector: str) -> bytes:
         if self._settings.pilot.token:
             return read_token(self._settings.pilot.token)
-        if time.monotonic() - self._fetched_at > TOKEN_RENEWAL:
+        if time.monotonic() >= self._renew_at:
             scopes = [word for scope in _SCOPES for word in ("-authz", scope)]
             argv = ["condor_token_fetch", "-pool", collector, "-type", "COLLECTOR", *scopes]
             result = await self._executor.run(
@@ -59,7 +64,9 @@ class PilotKit:
                 raise CondorError(
                     f"the overlay issues no token for pilots; set Pilot.token: {cause}"
                 )
-            self._fetched, self._fetched_at = token[0] + b"\n", time.monotonic()
+            self._fetched = token[0] + b"\n"
+            left = _expiry(token[0]) - time.time()  # the collector may grant less than we ask for
+            self._renew_at = time.monotonic() + min(TOKEN_RENEWAL, left / 10)
         return self._fetched
 
     def _config(self, collectors: list[str]) -> str:
@@ -80,7 +87,29 @@ class PilotKit:
 def read_token(path: Path) -> bytes:
     if not (token := _TOKEN.search(read_bytes(path).removeprefix(b"\xef\xbb\xbf"))):
         raise ConfigError(f"{path} holds no HTCondor token")
+    if _expiry(token[0], str(path)) < time.time():
+        raise ConfigError(f"the token in {path} has expired")
     return token[0] + b"\n"
+
+
+class _Claims(msgspec.Struct):
+    exp: float = math.inf
+
+
+def _expiry(token: bytes, source: str = "the overlay's reply") -> float:
+    try:
+        claims = base64.urlsafe_b64decode(token.split(b".")[1] + b"==")
+        return msgspec.json.decode(claims, type=_Claims).exp
+    except ValueError:
+        raise ConfigError(f"{source} holds no HTCondor token") from None
+
+
+def _last_start(token: bytes) -> str:
+    """A drone whose token has expired drops out of the pool, so it has to run empty before."""
+    if (expiry := _expiry(token)) == math.inf:
+        return ""
+    reserve = min(TOKEN_RESERVE, (expiry - time.time()) / 3)
+    return f"START = ($(START:true)) && time() < {int(expiry - reserve)}\n"
 
 
 def pilot_commands(machine: MachineType, folder: str, uuid: str) -> dict[str, str]:

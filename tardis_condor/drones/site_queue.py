@@ -57,7 +57,7 @@ class SiteQueue:
         self.pilots: Mapping[str, Pilot] | None = None
         self.error: str | None = None
         self.task: asyncio.Task[None] | None = None
-        self._machines = {machine.kind: machine for machine in machines}
+        self.machines = {machine.kind: machine for machine in machines}
         self._schedds = {
             machine.kind: Schedd(
                 executor,
@@ -139,7 +139,7 @@ class SiteQueue:
     async def submit(
         self, kind: Kind, uuids: Sequence[str], collectors: list[str], kit: PilotKit
     ) -> dict[str, JobId]:
-        machine, schedd = self._machines[kind], self._schedds[kind]
+        machine, schedd = self.machines[kind], self._schedds[kind]
         marks = {
             f"My.{_OVERLAY}": submit_language.string(" ".join(sorted(collectors))),
             f"My.{_SITE}": submit_language.string(kind.site),

@@ -41,7 +41,7 @@ class Survey:
     async def facts(self, drones: Collection[Drone]) -> Facts:
         cache = self._adapter.cache
         for name, queue in self._queues.items():
-            queue.poll_if_due(partial(_untagged, drones, name))
+            queue.poll_if_due(partial(self._untagged, drones, name))
         if _is_free(self._reading) and time.monotonic() >= self._backlog_due:
             self._reading = asyncio.create_task(self._read_backlog())
         # `max_age` suits drones at rest. One that is coming or going is watched at every pass.
@@ -60,6 +60,7 @@ class Survey:
             overlay_answers=self._adapter.report.is_fresh(),
             collectors=frozenset(cache.snapshot.collectors),
             watched_since=self._watched_since(),
+            warmup=cache.settings.collector_warmup,
             backlog=self._backlog if time.monotonic() < self._backlog_expiry else None,
         )
 
@@ -85,6 +86,11 @@ class Survey:
     async def aclose(self) -> None:
         await cancel_all([self._reading, self._refreshing])
         await self.reader.aclose()
+
+    def _untagged(self, drones: Collection[Drone], name: str) -> list[Drone]:
+        """TARDIS's pilots that may be in this queue, perhaps under an earlier name of its schedd."""
+        kinds = self._queues[name].machines
+        return [d for d in drones if d.untagged and (d.queue == name or d.kind in kinds)]
 
     def _watched_since(self) -> float:
         """A drone may report to just one collector, so each has to vouch for itself."""
@@ -112,7 +118,3 @@ class Survey:
 
 def _is_free(task: asyncio.Task[object] | None) -> bool:
     return task is None or task.done()
-
-
-def _untagged(drones: Collection[Drone], queue: str) -> list[Drone]:
-    return [drone for drone in drones if drone.untagged and drone.queue == queue]

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 
 import pytest
 import yaml
@@ -43,6 +44,22 @@ def test_rests_at_zero_then_serves_jobs_over_ssh_and_returns_to_zero(world):
     assert jobs.finish()
     world.wait_for(0)
     assert (world.pilots(), world.pilots_ever()) == ([], 2)
+
+
+def test_drone_takes_jobs_only_while_its_token_has_time_left(world):
+    def issue(lifetime):
+        fetch = ["condor_token_fetch", "-type", "COLLECTOR", "-lifetime", str(lifetime)]
+        (daemon.folder / "token").write_text(world.overlay.run(*fetch))
+
+    daemon = world.configure(quota=2)
+    daemon.configure(Pilot={"token": "token"})
+    issue(1)
+    wait_until(lambda: "has expired" in daemon.cli("check", "--offline").stderr, "the expiry")
+    issue(30_000)
+    daemon.start()
+    Payload(world.overlay).wait_until_running()
+    start = world.overlay.run("condor_status", "-constraint", "PartitionableSlot", "-af:r", "Start")
+    assert 19_000 < int(start.rpartition("time() < ")[2]) - time.time() <= 20_000
 
 
 def test_pipeline_drains_a_busy_drone_without_retirement_time_and_loses_no_job(world):

@@ -184,6 +184,12 @@ def test_drones_of_tardis_are_adopted_and_its_registry_stays_untouched(world):
         f"http://127.0.0.1:{port}/metrics"
     ) as reply:
         assert b"tardis_condor_pilots" in reply.read()
+    daemon.stop()
+    schedd = {"name": world.site.run("condor_status", "-schedd", "-af", "Name")}
+    same_by_name = {"small": {"jdl": "pilot.jdl", "SubmitOptions": schedd}}
+    daemon.configure(Site={"MachineTypeConfiguration": same_by_name})
+    daemon.start()
+    assert world.wait_for(1, "available") == {"site-0123456789"}
     assert jobs.finish()
     world.wait_for(0)
     assert world.pilots() == ["2"]

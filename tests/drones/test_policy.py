@@ -64,6 +64,7 @@ class Scene:
                 backlog=self.stale_backlog or Backlog(self.groups, self.free),
                 collectors=frozenset(self.collectors),
                 watched_since=self.watched_since,
+                warmup=3600,
             )
             self.state, actions, _ = decide(self.state, facts, self.pool)
             taken.update(
@@ -127,6 +128,26 @@ def test_overdue_pilot_stays_until_every_collector_can_vouch():
     assert scene.actions(2, 3600) == {}
     scene.watched_since = -math.inf
     assert scene.actions(1) == {("remove", "silent"): 1}
+
+
+def test_overdue_pilot_that_has_to_stay_is_one_failure_and_no_capacity():
+    scene = Scene()
+    scene.add("silent", A)
+    scene.queue_jobs(4)
+    assert scene.actions() == {}
+    scene.now += SETTINGS.scaling.join_timeout
+    assert scene.actions(4) == {("submit", B): 1}
+    assert scene.state.breakers["a"].failures == 1
+
+
+def test_drone_that_had_joined_before_a_restart_gets_the_collector_warmup_to_come_back():
+    scene = Scene()
+    scene.add("d", A)
+    scene.state.drones["d"] = replace(scene.state.drones["d"], joined=0, dismissed=True)
+    scene.seen["d"] = Seen(Rule.NEVER_SEEN, MachineStatus.NotAvailable)
+    scene.watched_since = -math.inf
+    assert scene.actions(6, 600) == {}
+    assert scene.actions(1, 600) == {("remove", "d"): 1}
 
 
 @pytest.mark.parametrize("rule", [Rule.GONE, Rule.NEVER_SEEN])
