@@ -1,11 +1,14 @@
-"""Concurrency that leaves no task behind."""
+"""Concurrency that leaves no task behind and holds up no other."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+import itertools
+import time
+from collections.abc import Awaitable, Iterable, Iterator
 from typing import Any, TypeVar, overload
 
 A = TypeVar("A")
 B = TypeVar("B")
+_TURN = 2000
 
 
 @overload
@@ -31,3 +34,16 @@ async def cancel_all(tasks: Iterable[asyncio.Future[Any] | None]) -> None:
     for task in running:
         task.cancel()
     await asyncio.gather(*running, return_exceptions=True)
+
+
+def taking_turns(items: Iterable[A]) -> Iterator[A]:
+    """For a long loop in a thread, which would keep the GIL from the event loop for 5 ms at a time."""
+    rest = iter(items)
+
+    def pieces() -> Iterator[list[A]]:
+        while piece := list(itertools.islice(rest, _TURN)):
+            yield piece
+            if len(piece) == _TURN:
+                time.sleep(0)
+
+    return itertools.chain.from_iterable(pieces())

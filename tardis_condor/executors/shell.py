@@ -6,7 +6,10 @@ import functools
 import os
 import shutil
 import signal
+import subprocess
+import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from tardis_condor.errors import CommandTimeout, ExecutorError, OutcomeUnknown
@@ -22,43 +25,28 @@ class ShellExecutor:
     async def run(
         self, argv: Sequence[str], *, timeout: float, stdin: bytes = b"", read_only: bool = False
     ) -> Result:
+        command = _Command(argv if read_only else self._tethered(argv), stdin, self.environment)
         try:
-            transport, output = await asyncio.get_running_loop().subprocess_exec(
-                _Output,
-                *(argv if read_only else self._tethered(argv)),
-                stdin=asyncio.subprocess.PIPE if stdin else asyncio.subprocess.DEVNULL,
-                env={**os.environ, **self.environment} if self.environment else None,
-                start_new_session=True,
-            )
-        except FileNotFoundError:
-            raise ExecutorError(f"{argv[0]} is not installed, or not on PATH") from None
-        except (OSError, ValueError) as error:
-            raise ExecutorError(f"cannot run {argv[0]}: {error}") from None
-        try:
-            if isinstance(pipe := transport.get_pipe_transport(0), asyncio.WriteTransport):
-                pipe.write(stdin)
-                pipe.write_eof()
             async with asyncio.timeout(timeout):
-                await output.complete.wait()
+                result = await asyncio.wrap_future(command.finished)
         except TimeoutError:
             raise CommandTimeout(f"{argv[0]} gave no answer within {timeout:g}s") from None
+        except FileNotFoundError:
+            raise _not_installed(argv[0]) from None
+        except (OSError, ValueError) as error:
+            raise ExecutorError(f"cannot run {argv[0]}: {error}") from None
         finally:
-            with contextlib.closing(transport):
-                if not output.complete.is_set():
-                    with contextlib.suppress(ProcessLookupError):
-                        os.killpg(transport.get_pid(), signal.SIGKILL)
-                    await output.exited.wait()
-        exit_code = transport.get_returncode() or 0
-        if exit_code < 0:
-            raise OutcomeUnknown(f"{argv[0]} was killed by signal {-exit_code}")
-        return Result(exit_code, b"".join(output.chunks.pop(1)), b"".join(output.chunks.pop(2)))
+            await command.kill()
+        if result.exit_code < 0:
+            raise OutcomeUnknown(f"{argv[0]} was killed by signal {-result.exit_code}")
+        return result
 
     async def aclose(self) -> None:
         pass
 
     def _tethered(self, argv: Sequence[str]) -> Sequence[str]:
         if not shutil.which(argv[0], path=self.environment.get("PATH")):
-            raise FileNotFoundError
+            raise _not_installed(argv[0])
         return dying_with_us(argv)
 
 
@@ -73,19 +61,47 @@ def _tether() -> list[str]:
     return [setpriv, "--pdeathsig", "KILL", "--"] if setpriv else []
 
 
-class _Output(asyncio.SubprocessProtocol):
-    """Unlike `Process.wait`, tells the exit apart from the closing of inherited pipes."""
+def _not_installed(program: str) -> ExecutorError:
+    return ExecutorError(f"{program} is not installed, or not on PATH")
 
-    def __init__(self) -> None:
-        self.chunks: dict[int, list[bytes]] = {1: [], 2: []}
-        self.exited = asyncio.Event()
-        self.complete = asyncio.Event()
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self.chunks[fd].append(data)
+class _Command:
+    """It has a thread of its own, since starting a process blocks for long on a busy machine."""
 
-    def process_exited(self) -> None:
-        self.exited.set()
+    def __init__(self, argv: Sequence[str], stdin: bytes, environment: Mapping[str, str]) -> None:
+        self.finished: Future[Result] = Future()
+        self._started: Future[subprocess.Popen[bytes] | None] = Future()
+        for future in self.finished, self._started:
+            future.set_running_or_notify_cancel()  # so that a waiter cannot cancel it
+        threading.Thread(target=self._run, args=(argv, stdin, environment), daemon=True).start()
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.complete.set()
+    def _run(self, argv: Sequence[str], stdin: bytes, environment: Mapping[str, str]) -> None:
+        try:
+            process = subprocess.Popen(
+                argv,
+                stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={**os.environ, **environment} if environment else None,
+                start_new_session=True,
+            )
+        except Exception as error:
+            self._started.set_result(None)
+            self.finished.set_exception(error)
+        else:
+            self._started.set_result(process)
+            stdout, stderr = process.communicate(stdin)
+            self.finished.set_result(Result(process.returncode, stdout, stderr))
+
+    async def kill(self) -> None:
+        """Waits for its exit, and not for its pipes, which a process outside its group may hold."""
+        if not self.finished.done():
+            self._started.add_done_callback(_kill_group)  # even if we are cancelled again
+            if process := await asyncio.wrap_future(self._started):
+                await asyncio.to_thread(process.wait)
+
+
+def _kill_group(started: Future[subprocess.Popen[bytes] | None]) -> None:
+    if process := started.result():
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from tardis_condor.condor import classad
 from tardis_condor.errors import CondorError
 from tardis_condor.overlay.status import STOPPING, Load, Slot, slot_status
+from tardis_condor.tasks import taking_turns
 
 HAS_UUID = '(TardisDroneUuid ?: "") =!= ""'
 UUID = "string(TardisDroneUuid)"
@@ -72,7 +73,7 @@ class SlotTable:
         slots = []
         loads: dict[bytes, Load] = {}
         try:
-            for line in table.splitlines():
+            for line in taking_turns(table.splitlines()):
                 name, heard, uuid, machine, rest = line.split(b"\t", 4)
                 rest = rest.rpartition(b"\t")[0]
                 if (load := loads.get(rest)) is None:
@@ -122,12 +123,12 @@ def patch(
     `recent` has the ads received from the second `since` on. It was asked for beside `stamps`, so
     the two may have different versions of an ad that changed just then; either will do.
     """
-    candidates = [*(slot for slot in known if slot.heard < since), *recent]
+    candidates = [*(slot for slot in taking_turns(known) if slot.heard < since), *recent]
     by_stamp = {slot.stamp: slot for slot in candidates}
     if len(by_stamp) < len(candidates):
         return None  # startds on different addresses share a name, so stamps are ambiguous
     slots, changing = [], set()
-    for stamp in stamps:
+    for stamp in taking_turns(stamps):
         if (slot := by_stamp.pop(stamp, None)) is not None:
             slots.append(slot)
             continue

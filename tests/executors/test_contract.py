@@ -2,6 +2,7 @@
 
 import asyncio
 
+import psutil
 import pytest
 
 from tardis_condor import ExecutorError, ShellExecutor
@@ -74,3 +75,19 @@ async def test_children_die_with_the_command(executor, tmp_path, ending, read_on
         await running
     await eventually(lambda: not any(is_running(int(pid)) for pid in family))
     assert (await executor.run(["echo", "next"], timeout=30)).stdout == b"next\n"
+
+
+async def test_local_command_that_is_cancelled_as_it_starts_is_killed():
+    before = set(psutil.Process().children())
+    running = asyncio.create_task(ShellExecutor().run(["sleep", "600"], timeout=600))
+    await asyncio.sleep(0)
+    running.cancel()
+    await asyncio.wait([running])
+    assert set(psutil.Process().children()) <= before
+
+
+async def test_local_timeout_does_not_wait_for_a_stranger_that_holds_the_pipes(tmp_path):
+    argv = ["sh", "-c", f"setsid sleep 600 & echo $! > {tmp_path}/pid"]
+    with pytest.raises(CommandTimeout):
+        await ShellExecutor().run(argv, timeout=1)
+    psutil.Process(int(await eventually((tmp_path / "pid").read_text))).kill()
