@@ -164,7 +164,7 @@ components:
               warm: {type: boolean, description: Older than collector_warmup}
               drones: {type: integer}
               error: {type: [string, "null"]}
-    Phase: {enum: [submitting, queued, starting, available, draining, leaving]}
+    Phase: {enum: [submitting, queued, starting, overdue, available, draining, leaving]}
     Fleet:
       type: object
       additionalProperties: false

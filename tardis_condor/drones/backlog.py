@@ -11,6 +11,7 @@ from tardis_condor.condor.backends import open_schedd
 from tardis_condor.condor.pool_access import rows
 from tardis_condor.condor.schedd_access import ScheddAccess, Target
 from tardis_condor.drones.model import Backlog, JobGroup
+from tardis_condor.drones.pilot import LAST_START
 from tardis_condor.drones.settings import FleetSettings, Size
 from tardis_condor.errors import TardisCondorError
 from tardis_condor.executors import Executor
@@ -103,15 +104,17 @@ class BacklogReader:
             del self.problems[name], self._failing_since[name]
 
     async def _free(self) -> _Free:
-        columns = [*slot_table.ID_COLUMNS, "Cpus", "Memory", "GPUs"]
+        columns = [*slot_table.ID_COLUMNS, LAST_START, "Cpus", "Memory", "GPUs"]
         free: dict[str, list[Size]] = {}
         for collector in self._cache.snapshot.answering():
             table = await self._cache.access.query(
                 "slot", collector, self._cache.reader.constraint, columns
             )
             found: dict[str, list[Size]] = {}
-            for uuid, machine, *amounts in rows(table):
+            for uuid, machine, last_start, *amounts in rows(table):
                 size = Size(*(classad.read_number(cell) or 0 for cell in amounts))
+                if last_start.isdigit() and int(last_start) <= time.time():
+                    size = Size(0, 0)
                 found.setdefault(slot_table.read_id(uuid, machine), []).append(size)
             free = found | free
         return free

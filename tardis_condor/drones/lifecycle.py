@@ -2,7 +2,7 @@
 
 Deadlines: submitting, the site's timeout; starting, `join_timeout`; leaving, `LEAVE_TIMEOUT`.
 Queued has none, because a place in a site's queue is valuable and costs nothing; available and
-draining have none, because jobs take as long as they take.
+draining have none, because jobs take as long as they take; overdue lasts as long as the doubt.
 """
 
 import enum
@@ -107,21 +107,26 @@ class Lifecycle(NamedTuple):
         if seen.rule in (Rule.HELD, Rule.STALE):
             phase = Phase.STARTING if drone.phase in ON_THE_WAY else drone.phase
             return Step(self._enter(drone, phase, "not listed, but not confirmed gone"))
-        if seen.rule is Rule.GONE and drone.phase not in ON_THE_WAY:
+        if seen.rule is Rule.GONE and drone.phase not in (*ON_THE_WAY, Phase.OVERDUE):
             return self._dismiss(drone, Verb.REMOVE, "its drone has left the pool")
         waited = self.facts.now - drone.since
-        overdue = drone.phase is Phase.STARTING and waited >= self.scaling.join_timeout
-        if not overdue and not (drone.phase is Phase.LEAVING and drone.dismissed):
+        overdue = (
+            drone.phase is Phase.OVERDUE
+            or (drone.phase is Phase.STARTING and waited >= self.scaling.join_timeout)
+            or (drone.phase is Phase.LEAVING and drone.dismissed)
+        )
+        if not overdue:
             return Step(self._enter(drone, Phase.STARTING, "its pilot runs, and is yet to join"))
+        if not self.facts.overlay_answers:
+            return Step(drone)
         if self.facts.watched_since > drone.created:
-            reason = "overdue, but not every collector can vouch for that"
-            is_news = self.facts.overlay_answers and drone.reason != reason
-            news = _failure(drone) if is_news else None
-            return Step(self._enter(drone, Phase.STARTING, reason), None, news)
+            reason = "it has not joined, but not every collector can vouch for that"
         # Its collector may have lost it just before we were restarted, and our doubt with us.
-        if drone.joined is not None and seen.rule is not Rule.GONE and waited < self.facts.warmup:
-            return Step(self._enter(drone, Phase.STARTING, "it had joined, and may be back"))
-        return self._dismiss(drone, Verb.REMOVE, "it did not join within join_timeout")
+        elif drone.joined is not None and seen.rule is not Rule.GONE and waited < self.facts.warmup:
+            reason = "it had joined, and may be back"
+        else:
+            return self._dismiss(drone, Verb.REMOVE, "it did not join within join_timeout")
+        return Step(self._enter(drone, Phase.OVERDUE, reason), None, _failure(drone))
 
     def _listed(self, drone: Drone, seen: Seen) -> Step:
         now, news = self.facts.now, None
@@ -171,4 +176,5 @@ def may_drain(drone: Drone, now: float) -> bool:
 
 
 def _failure(drone: Drone) -> News | None:
-    return News.FAILED if drone.joined is None and not drone.dismissed else None
+    counted = drone.dismissed or drone.phase is Phase.OVERDUE
+    return News.FAILED if drone.joined is None and not counted else None

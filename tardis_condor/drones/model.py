@@ -18,6 +18,7 @@ class Phase(enum.StrEnum):
     SUBMITTING = "submitting"
     QUEUED = "queued"
     STARTING = "starting"
+    OVERDUE = "overdue"
     AVAILABLE = "available"
     DRAINING = "draining"
     LEAVING = "leaving"

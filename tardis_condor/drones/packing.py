@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tardis_condor.drones.health import Snub
-from tardis_condor.drones.model import ACTIVE, WAITING, Backlog, Drone, JobGroup, Phase
+from tardis_condor.drones.model import ACTIVE, WAITING, Backlog, Drone, JobGroup
 from tardis_condor.drones.room import Room
 from tardis_condor.drones.settings import FleetSettings, Kind, Size
 
@@ -26,12 +26,10 @@ def pack(
     now: float,
 ) -> Need:
     """A site that has left a pilot waiting for `join_timeout` comes last, but keeps its pilots."""
-    patience = now - settings.scaling.join_timeout
     jobs, need = _Jobs(_shapes(backlog.groups, snubs, now)), Need(Counter(), Counter())
     waiting: list[Drone] = []
     for drone in drones:
-        overdue = drone.phase is Phase.STARTING and drone.since < patience
-        if overdue or drone.kind not in settings.types:
+        if drone.kind not in settings.types:
             continue
         if drone.phase in WAITING:
             waiting.append(drone)
@@ -39,6 +37,7 @@ def pack(
             # One that had not joined when the jobs were counted had taken none of them.
             for size in backlog.free.get(drone.uuid, [settings.types[drone.kind].size]):
                 jobs.fill(drone.kind, size)
+    patience = now - settings.scaling.join_timeout
     stalled = {drone.kind for drone in waiting if drone.since < patience}
     for kinds in [kind for kind in settings.types if kind not in stalled], sorted(stalled):
         for drone in waiting:

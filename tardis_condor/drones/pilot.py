@@ -21,6 +21,7 @@ from tardis_condor.text import one_line
 TOKEN_LIFETIME = 90 * 86400  # a running pilot needs its token again after a collector restart
 TOKEN_RENEWAL = 86400
 TOKEN_RESERVE = 30 * 86400  # for a pilot's last jobs
+LAST_START = "TardisCondorLastStart"  # in a slot's ad
 _TOKEN = re.compile(rb"^[\w-]+\.[\w-]+\.[\w-]+(?=\s*$)", re.MULTILINE)
 _SCOPES = ("ADVERTISE_STARTD", "ADVERTISE_MASTER", "READ")
 _ONE_MACHINE = {
@@ -51,8 +52,10 @@ class PilotKit:
         }
 
     async def token(self, collector: str) -> bytes:
-        if self._settings.pilot.token:
-            return read_token(self._settings.pilot.token)
+        if path := self._settings.pilot.token:
+            if _expiry(own := read_token(path)) < time.time():
+                raise ConfigError(f"the token in {path} has expired")
+            return own
         if time.monotonic() >= self._renew_at:
             scopes = [word for scope in _SCOPES for word in ("-authz", scope)]
             argv = ["condor_token_fetch", "-pool", collector, "-type", "COLLECTOR", *scopes]
@@ -87,8 +90,6 @@ class PilotKit:
 def read_token(path: Path) -> bytes:
     if not (token := _TOKEN.search(read_bytes(path).removeprefix(b"\xef\xbb\xbf"))):
         raise ConfigError(f"{path} holds no HTCondor token")
-    if _expiry(token[0], str(path)) < time.time():
-        raise ConfigError(f"the token in {path} has expired")
     return token[0] + b"\n"
 
 
@@ -96,12 +97,12 @@ class _Claims(msgspec.Struct):
     exp: float = math.inf
 
 
-def _expiry(token: bytes, source: str = "the overlay's reply") -> float:
+def _expiry(token: bytes) -> float:
     try:
         claims = base64.urlsafe_b64decode(token.split(b".")[1] + b"==")
         return msgspec.json.decode(claims, type=_Claims).exp
     except ValueError:
-        raise ConfigError(f"{source} holds no HTCondor token") from None
+        raise ConfigError("the token for pilots is damaged") from None
 
 
 def _last_start(token: bytes) -> str:
@@ -109,7 +110,11 @@ def _last_start(token: bytes) -> str:
     if (expiry := _expiry(token)) == math.inf:
         return ""
     reserve = min(TOKEN_RESERVE, (expiry - time.time()) / 3)
-    return f"START = ($(START:true)) && time() < {int(expiry - reserve)}\n"
+    return (
+        f"{LAST_START} = {int(expiry - reserve)}\n"
+        f"STARTD_ATTRS = $(STARTD_ATTRS) {LAST_START}\n"
+        f"START = ($(START:true)) && time() < $({LAST_START})\n"
+    )
 
 
 def pilot_commands(machine: MachineType, folder: str, uuid: str) -> dict[str, str]:

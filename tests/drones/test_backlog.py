@@ -1,6 +1,8 @@
 """Reading the overlay's idle jobs."""
 
 from tardis_condor.drones import backlog
+from tardis_condor.drones.pilot import LAST_START
+from tardis_condor.sandbox.ads import advertise, busy_slot_ads
 from tardis_condor.sandbox.payload import Payload
 from tests.drones.simulation import SETTINGS
 from tests.support import adapter_for
@@ -21,3 +23,17 @@ async def test_schedd_that_keeps_failing_is_written_off(pool, monkeypatch):
         found = await reader.read_patiently()
         await reader.aclose()
     assert (found.complete, sum(group.number for group in found.groups)) == (True, 3)
+
+
+async def test_drone_past_its_last_start_has_no_free_capacity(pool):
+    ads = zip(busy_slot_ads(["past", "before"]), (1, 2**32), strict=True)
+    advertise(pool, [ad | {"Cpus": 4, LAST_START: moment} for ad, moment in ads])
+    pool.wait_for_ad("-constraint", f"{LAST_START} > 1")
+    pool.wait_for_ad("-schedd")
+    Payload(pool)
+    async with adapter_for(pool) as adapter:
+        await adapter.refresh()
+        reader = backlog.BacklogReader(adapter.cache, adapter.executor, SETTINGS)
+        free = (await reader.read_patiently()).free
+        await reader.aclose()
+    assert {uuid: slots[0].cores for uuid, slots in free.items()} == {"past": 0, "before": 4}

@@ -7,6 +7,7 @@ import time
 import pytest
 import yaml
 
+from tardis_condor.drones.pilot import LAST_START
 from tardis_condor.sandbox import wait_until
 from tardis_condor.sandbox.payload import Payload
 from tardis_condor.sandbox.sites import operator_jdl
@@ -54,12 +55,14 @@ def test_drone_takes_jobs_only_while_its_token_has_time_left(world):
     daemon = world.configure(quota=2)
     daemon.configure(Pilot={"token": "token"})
     issue(1)
-    wait_until(lambda: "has expired" in daemon.cli("check", "--offline").stderr, "the expiry")
-    issue(30_000)
+    wait_until(lambda: "has expired" in daemon.cli("check").stdout, "the expiry")
     daemon.start()
+    issue(30_000)
     Payload(world.overlay).wait_until_running()
-    start = world.overlay.run("condor_status", "-constraint", "PartitionableSlot", "-af:r", "Start")
-    assert 19_000 < int(start.rpartition("time() < ")[2]) - time.time() <= 20_000
+    query = ["condor_status", "-constraint", "PartitionableSlot", "-af:r"]
+    last_start = int(world.overlay.run(*query, LAST_START))
+    assert world.overlay.run(*query, "Start").endswith(f"time() < {last_start}")
+    assert 19_000 < last_start - time.time() <= 20_000
 
 
 def test_pipeline_drains_a_busy_drone_without_retirement_time_and_loses_no_job(world):

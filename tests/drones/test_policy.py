@@ -137,7 +137,19 @@ def test_overdue_pilot_that_has_to_stay_is_one_failure_and_no_capacity():
     assert scene.actions() == {}
     scene.now += SETTINGS.scaling.join_timeout
     assert scene.actions(4) == {("submit", B): 1}
+    scene.watched_since = -math.inf
+    assert scene.actions(1) == {("remove", "silent"): 1}
     assert scene.state.breakers["a"].failures == 1
+
+
+def test_overdue_pilots_that_have_to_stay_neither_meet_demand_nor_block_the_probe():
+    scene = Scene(controller=False)
+    for n in range(SETTINGS.scaling.breaker_failures):
+        scene.add(f"silent{n}", B)
+    scene.actions(2, SETTINGS.scaling.join_timeout)
+    scene.pool.types[B].demand = 4
+    assert scene.actions(1) == {}
+    assert scene.actions(1, SETTINGS.scaling.breaker_pause) == {("submit", B): 1}
 
 
 def test_drone_that_had_joined_before_a_restart_gets_the_collector_warmup_to_come_back():
@@ -146,7 +158,7 @@ def test_drone_that_had_joined_before_a_restart_gets_the_collector_warmup_to_com
     scene.state.drones["d"] = replace(scene.state.drones["d"], joined=0, dismissed=True)
     scene.seen["d"] = Seen(Rule.NEVER_SEEN, MachineStatus.NotAvailable)
     scene.watched_since = -math.inf
-    assert scene.actions(6, 600) == {}
+    assert scene.actions(8, 600) == {}
     assert scene.actions(1, 600) == {("remove", "d"): 1}
 
 
