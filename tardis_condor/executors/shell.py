@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from tardis_condor.errors import CommandTimeout, ExecutorError, OutcomeUnknown
 from tardis_condor.executors.base import Result
 
+_LONGEST_POLL = 2**31 // 1000  # in seconds, as the system call takes milliseconds
+
 
 @dataclass
 class ShellExecutor:
@@ -27,6 +29,7 @@ class ShellExecutor:
     ) -> Result:
         command = _Command(argv if read_only else self._tethered(argv), stdin, self.environment)
         try:
+            command.start(timeout)
             async with asyncio.timeout(timeout):
                 result = await asyncio.wrap_future(command.finished)
         except TimeoutError:
@@ -69,28 +72,36 @@ class _Command:
     """It has a thread of its own, since starting a process blocks for long on a busy machine."""
 
     def __init__(self, argv: Sequence[str], stdin: bytes, environment: Mapping[str, str]) -> None:
+        self._argv, self._stdin, self._environment = argv, stdin, environment
         self.finished: Future[Result] = Future()
         self._started: Future[subprocess.Popen[bytes] | None] = Future()
         for future in self.finished, self._started:
             future.set_running_or_notify_cancel()  # so that a waiter cannot cancel it
-        threading.Thread(target=self._run, args=(argv, stdin, environment), daemon=True).start()
 
-    def _run(self, argv: Sequence[str], stdin: bytes, environment: Mapping[str, str]) -> None:
+    def start(self, timeout: float) -> None:
+        try:
+            threading.Thread(target=self._run, args=[timeout], daemon=True).start()
+        except RuntimeError as error:  # at the limit of tasks
+            self.finished.set_exception(OSError(error))
+
+    def _run(self, timeout: float) -> None:
         try:
             process = subprocess.Popen(
-                argv,
-                stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+                self._argv,
+                stdin=subprocess.PIPE if self._stdin else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env={**os.environ, **environment} if environment else None,
+                env={**os.environ, **self._environment} if self._environment else None,
                 start_new_session=True,
             )
         except Exception as error:
             self._started.set_result(None)
             self.finished.set_exception(error)
-        else:
-            self._started.set_result(process)
-            stdout, stderr = process.communicate(stdin)
+            return
+        self._started.set_result(process)
+        # Our caller keeps the deadline. This one only lets go of pipes that outlive the command.
+        with process, contextlib.suppress(subprocess.TimeoutExpired):
+            stdout, stderr = process.communicate(self._stdin, min(timeout + 1, _LONGEST_POLL))
             self.finished.set_result(Result(process.returncode, stdout, stderr))
 
     async def kill(self) -> None:

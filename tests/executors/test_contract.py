@@ -1,6 +1,7 @@
 """What holds for every executor."""
 
 import asyncio
+import threading
 
 import psutil
 import pytest
@@ -88,6 +89,17 @@ async def test_local_command_that_is_cancelled_as_it_starts_is_killed():
 
 async def test_local_timeout_does_not_wait_for_a_stranger_that_holds_the_pipes(tmp_path):
     argv = ["sh", "-c", f"setsid sleep 600 & echo $! > {tmp_path}/pid"]
+    files = psutil.Process().num_fds()
     with pytest.raises(CommandTimeout):
         await ShellExecutor().run(argv, timeout=1)
+    await eventually(lambda: psutil.Process().num_fds() <= files)
     psutil.Process(int(await eventually((tmp_path / "pid").read_text))).kill()
+
+
+async def test_local_command_without_a_thread_to_spare_is_a_plain_error(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    with monkeypatch.context() as patch, pytest.raises(ExecutorError, match="cannot run true"):
+        patch.setattr(threading.Thread, "start", refuse)
+        await ShellExecutor().run(["true"], timeout=30)
