@@ -111,8 +111,11 @@ class Schedd:
         """Which jobs a failed submit left behind. Raises unless it is right to go on."""
         if isinstance(error, OutcomeUnknown) and error.lingers:
             with contextlib.suppress(TardisCondorError):
-                if len(found := await self.find(tag, keys)) == len(keys):
-                    return found
+                queued = {
+                    ad.key: ad.status.id for ad in await self.queue(tag) if not ad.awaits_input
+                }
+                if queued.keys() >= set(keys):
+                    return {key: queued[key] for key in keys}
             patience = min(error.lingers, 2 * self.timeout + 2)
             await asyncio.sleep(patience)
             last = last or patience < error.lingers

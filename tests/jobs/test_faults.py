@@ -66,7 +66,7 @@ class CutOff(Recorder):
             self.under_way = (argv, options) if self.commits else None
             raise OutcomeUnknown("connection lost", self.lingers)
         result = await super().run(argv, **options)
-        if argv[0] == "condor_history" and self.under_way:
+        if argv[0] == "condor_q" and self.under_way:
             (argv, options), self.under_way = self.under_way, None
             await super().run(argv, **options)
         return result
