@@ -60,6 +60,7 @@ class Collector(msgspec.Struct, frozen=True):
     born: float = 0
     rebirth_cause: str = ""
     master_delay: float | None = None
+    up_since: float = 0  # the earliest start of its process that a reply of this life has shown
     most_ahead: float = math.inf  # an upper bound on its clock minus ours
 
     @property
@@ -87,13 +88,15 @@ class Collector(msgspec.Struct, frozen=True):
 
     def answered(self, reply: Reply) -> "Collector":
         vitals = reply.vitals
+        up_since = vitals.at - vitals.uptime
         cause = self._memory_loss(self.last_reply, reply) if self.last_reply else ""
         if self.last_reply is None or cause:
             return Collector(
                 self.address,
                 reply,
                 life=self.life + bool(cause),
-                born=vitals.at if cause else vitals.at - vitals.uptime,
+                born=vitals.at if cause else up_since,
+                up_since=up_since,
                 rebirth_cause=cause,
                 master_delay=vitals.master_delay,
                 most_ahead=(vitals.clock or math.inf) + LONGEST_LAG - vitals.at,
@@ -103,7 +106,12 @@ class Collector(msgspec.Struct, frozen=True):
             most_ahead = vitals.clock - before.asked_at
         delay = vitals.master_delay if self.master_delay is None else self.master_delay
         return replace(
-            self, last_reply=reply, error=None, master_delay=delay, most_ahead=most_ahead
+            self,
+            last_reply=reply,
+            error=None,
+            master_delay=delay,
+            most_ahead=most_ahead,
+            up_since=min(up_since, self.up_since),
         )
 
     def _memory_loss(self, old: Reply, new: Reply) -> str:

@@ -178,7 +178,7 @@ class Reporter:
         reply = collector.reply
         uptime = None
         if reply and reply.vitals.started is not None:
-            uptime = round(now - min(collector.born, reply.vitals.at - reply.vitals.uptime))
+            uptime = round(now - collector.up_since)
         return CollectorReport(
             address=collector.address,
             reachable=reply is not None,

@@ -139,3 +139,12 @@ def test_collector_that_restarts_while_out_of_the_config_does_not_miss_its_drone
         known = snapshot.collectors.get(collector.address) or Collector(collector.address)
         snapshot = advance(snapshot, [known.answered(collector.reply(now, rng))], now, SETTINGS)
         assert snapshot.verdict("drone", now, SETTINGS).status is MachineStatus.Available
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_uptime_never_falls_within_one_life_of_a_collector(seed):
+    starts = {}
+    for now, snapshot, *_ in simulate(seed):
+        for each in snapshot.collectors.values():
+            assert each.up_since <= starts.get((each.address, each.life), now)
+            starts[each.address, each.life] = each.up_since
