@@ -2,7 +2,6 @@ import argparse
 import asyncio
 import compileall
 import multiprocessing
-import os
 import sys
 
 import tardis_condor
@@ -10,6 +9,7 @@ from benchmarks import adapter, cycle, drains, interfaces, jobs, reconcile
 from benchmarks.measure import HEADER
 from benchmarks.population import Population
 from tardis_condor.sandbox import Sandbox
+from tardis_condor.sandbox.folder import forget_real_pools
 
 BY_SIZE = [adapter.cold, adapter.steady, adapter.calls, adapter.memory, interfaces.http]
 ONCE = [
@@ -50,7 +50,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--sizes", nargs="+", type=int, default=[100, 10_000, 100_000])
     options = parser.parse_args()
-    os.environ["CONDOR_CONFIG"] = os.devnull
+    forget_real_pools()
     compileall.compile_dir(tardis_condor.__path__[0], quiet=1)  # as installing it does
     print(HEADER)
     by_size = [each for each in BY_SIZE if each.__name__ in options.only]

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import contextlib
-import os
 import random
 import statistics
 import sys
@@ -17,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tardis_condor.errors import SandboxError
 from tardis_condor.sandbox import Pool, Sandbox
 from tardis_condor.sandbox.ads import advertise, busy_slot_ads, withdraw
+from tardis_condor.sandbox.folder import forget_real_pools
 from tardis_condor.sandbox.payload import Payload
 from tardis_condor.sandbox.service import Daemon
 from tardis_condor.sandbox.sites import site_sections
@@ -199,7 +199,7 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--seed", type=int, default=int(time.time()))
     options = parser.parse_args()
-    os.environ["CONDOR_CONFIG"] = os.devnull
+    forget_real_pools()
     print(f"seed: {options.seed}", flush=True)
     with Sandbox() as box:
         sys.exit(0 if asyncio.run(Trial(box, options.seed).run(options.minutes * 60)) else 1)

@@ -1,10 +1,10 @@
-import os
 import signal
 
 import hypothesis
 import pytest
 
 from tardis_condor.sandbox import Pool, Sandbox
+from tardis_condor.sandbox.folder import forget_real_pools
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -13,7 +13,7 @@ hypothesis.settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Whatever a test forgets, no tool may find the machine's own pool.
-os.environ["CONDOR_CONFIG"] = os.devnull
+forget_real_pools()
 
 
 @pytest.fixture

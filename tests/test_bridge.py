@@ -71,6 +71,8 @@ class Tardis:
         else:
             text += daemon + "tardis:" + self.sections.replace("\n", "\n  ")
         (self.pool.path / "cobald.yml").write_text(text)
+        for kind in "-collector", "-master":  # without either, TARDIS's own adapter crashes
+            self.pool.wait_for_ad(kind)
         self.process = self.pool.sandbox.spawn(
             [sys.executable, *self.command, "cobald.yml", "--log-level", "INFO"],
             log=self.log,

@@ -8,10 +8,12 @@ from pathlib import Path
 from tardis_condor.demo import adapter, cycle
 from tardis_condor.demo.stage import say
 from tardis_condor.sandbox import Pool, Sandbox
+from tardis_condor.sandbox.folder import forget_real_pools
 
 
 def run_demo(*, keep: bool) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    forget_real_pools()
     with Sandbox() as sandbox:
         say("Starting a private HTCondor pool on loopback (the first run unpacks HTCondor)")
         overlay = Pool(sandbox, "overlay").start()

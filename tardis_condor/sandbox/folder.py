@@ -82,6 +82,13 @@ def inherited_environment() -> dict[str, str]:
     }
 
 
+def forget_real_pools() -> None:
+    """For a process that runs HTCondor's tools on sandboxes alone."""
+    for name in os.environ.keys() - inherited_environment().keys():
+        del os.environ[name]
+    os.environ["CONDOR_CONFIG"] = os.devnull
+
+
 @functools.cache
 def _shed_root() -> list[str]:
     """HTCondor refuses root's jobs. In a user namespace root is nobody and keeps its files."""
