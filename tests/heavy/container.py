@@ -43,6 +43,8 @@ def test_image(pool):
         "config"
     ]
     container = build("from", "--pull-never", "localhost/tardis-condor")
+    # Else buildah may mount the image's own volume over ours.
+    build("config", "--volume=/var/lib/tardis-condor-", container)
 
     pool.start_drone("d", knobs={"MaxJobRetirementTime": 86400})
     mounts = {work / "etc": "/etc/tardis-condor", work / "state": "/var/lib/tardis-condor"}
