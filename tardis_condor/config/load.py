@@ -73,11 +73,6 @@ def config_files(path: Path) -> list[Path]:
     return [path, *_second_file(read_document(path), path)]
 
 
-def _second_file(root: Entry, path: Path) -> list[Path]:
-    name = _pool_factory_file(root.fields().get("pipeline"))
-    return [locate(name, path)] if name and locate(name, path).resolve() != path.resolve() else []
-
-
 def locate(name: Path, config: Path) -> Path:
     """TARDIS looks for a file from the working directory; failing that, we look beside the config."""
     return (name if name.exists() else config.parent / name).absolute()
@@ -90,12 +85,15 @@ def is_pool_factory(step: Entry) -> bool:
     return kind is not None and kind.text().endswith(".create_composite_pool")
 
 
-def _pool_factory_file(pipeline: Entry | None) -> Path | None:
-    for step in pipeline.items() if pipeline else ():
-        if is_pool_factory(step):
-            file = step.fields(["__type__", "configuration"]).get("configuration")
-            return file.to(Path) if file and not file.is_empty else None
-    return None
+def _second_file(root: Entry, path: Path) -> list[Path]:
+    """The one that the pool factory names, if that is another."""
+    pipeline = root.fields().get("pipeline")
+    factory = next(filter(is_pool_factory, pipeline.items() if pipeline else ()), None)
+    name = factory.fields(["__type__", "configuration"]).get("configuration") if factory else None
+    if name is None or name.is_empty:
+        return []
+    file = locate(name.to(Path), path)
+    return [] if file.resolve() == path.resolve() else [file]
 
 
 def _site_names(sections: Mapping[str, Entry]) -> list[str]:

@@ -14,7 +14,8 @@ from tardis_condor.config.load import Config, locate
 from tardis_condor.config.plugins import part_only_tardis_has, read_plugins
 from tardis_condor.documents import Entry, Unread, duration, read_text, values_for
 from tardis_condor.drones.jdl import drone_variables, fill_template
-from tardis_condor.drones.pilot import pilot_commands, read_token
+from tardis_condor.drones.pilot import pilot_commands
+from tardis_condor.drones.pilot_token import read_token
 from tardis_condor.drones.settings import (
     UNLIMITED,
     FleetSettings,

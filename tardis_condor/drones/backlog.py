@@ -11,7 +11,7 @@ from tardis_condor.condor.backends import open_schedd
 from tardis_condor.condor.pool_access import rows
 from tardis_condor.condor.schedd_access import ScheddAccess, Target
 from tardis_condor.drones.model import Backlog, JobGroup
-from tardis_condor.drones.pilot import LAST_START
+from tardis_condor.drones.pilot_token import LAST_START
 from tardis_condor.drones.settings import FleetSettings, Size
 from tardis_condor.errors import TardisCondorError
 from tardis_condor.executors import Executor
@@ -113,7 +113,9 @@ class BacklogReader:
             found: dict[str, list[Size]] = {}
             for uuid, machine, last_start, *amounts in rows(table):
                 size = Size(*(classad.read_number(cell) or 0 for cell in amounts))
-                if last_start.isdigit() and int(last_start) <= time.time():
+                if (
+                    moment := classad.read_number(last_start)
+                ) is not None and moment <= time.time():
                     size = Size(0, 0)
                 found.setdefault(slot_table.read_id(uuid, machine), []).append(size)
             free = found | free

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from tardis_condor.drones.backlog import BacklogReader
-from tardis_condor.drones.pilot import PilotKit
+from tardis_condor.drones.pilot_token import TokenSource
 from tardis_condor.drones.settings import FleetSettings
 from tardis_condor.drones.site_queue import open_queues
 from tardis_condor.errors import TardisCondorError
@@ -34,9 +34,9 @@ async def diagnose_fleet(
             "ok", f"idle jobs: {sum(g.number for g in backlog.groups):,} fit a machine type"
         )
     if any(machine.jdl is None for machine in settings.types.values()):
-        kit = PilotKit(settings, adapter.executor, adapter.cache.settings.timeout)
+        tokens = TokenSource(settings.pilot.token, adapter.executor, adapter.cache.settings.timeout)
         try:
-            await kit.token(next(iter(adapter.cache.snapshot.answering())))
+            await tokens.token(next(iter(adapter.cache.snapshot.answering())))
         except TardisCondorError as error:
             yield Finding("FAIL", f"pilot: {error}")
         else:

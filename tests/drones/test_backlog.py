@@ -1,10 +1,12 @@
 """Reading the overlay's idle jobs."""
 
+from msgspec.structs import replace
+
 from tardis_condor.drones import backlog
-from tardis_condor.drones.pilot import LAST_START
+from tardis_condor.drones.pilot_token import LAST_START
 from tardis_condor.sandbox.ads import advertise, busy_slot_ads
 from tardis_condor.sandbox.payload import Payload
-from tests.drones.simulation import SETTINGS
+from tests.drones.simulation import BIG, SETTINGS, A
 from tests.support import adapter_for
 
 
@@ -37,3 +39,21 @@ async def test_drone_past_its_last_start_has_no_free_capacity(pool):
         free = (await reader.read_patiently()).free
         await reader.aclose()
     assert {uuid: slots[0].cores for uuid, slots in free.items()} == {"past": 0, "before": 4}
+
+
+async def test_jobs_are_grouped_with_their_gpus_and_the_types_whose_constraint_they_meet(pool):
+    job = "executable = /bin/true\nrequest_memory = 100\n"
+    pool.run("condor_submit", stdin=job + 'My.Team = "a"\nqueue 2')
+    pool.run("condor_submit", stdin=job + "request_gpus = 1\nqueue 3")
+    pool.wait_for_ad("-schedd")
+    types = {A: replace(SETTINGS.types[A], constraint='Team == "a"'), BIG: SETTINGS.types[BIG]}
+    async with adapter_for(pool) as adapter:
+        await adapter.refresh()
+        settings = replace(SETTINGS, types=types)
+        reader = backlog.BacklogReader(adapter.cache, adapter.executor, settings)
+        groups = (await reader.read_patiently()).groups
+        await reader.aclose()
+    assert {each.number: (each.size.gpus, each.kinds) for each in groups} == {
+        2: (0, {A, BIG}),
+        3: (1, {BIG}),
+    }

@@ -7,7 +7,7 @@ import time
 import pytest
 import yaml
 
-from tardis_condor.drones.pilot import LAST_START
+from tardis_condor.drones.pilot_token import LAST_START
 from tardis_condor.sandbox import wait_until
 from tardis_condor.sandbox.payload import Payload
 from tardis_condor.sandbox.sites import operator_jdl
