@@ -140,6 +140,7 @@ def test_drone_survives_a_restart_of_collector_and_tardis_and_then_drains(pool, 
     wait_until(listed_again, "the drone's ad")
     state = pool.path / "state"
     assert DaemonClient.find(state, pool.path / "cobald.yml", 10)
+    assert not DaemonClient.find(state, pool.path / "another.yml", 10)
     assert bool(DaemonClient.find(state, pool.path / "tardis.yml", 10)) is tardis.two_files
 
     tardis.stop()

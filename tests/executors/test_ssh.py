@@ -55,8 +55,9 @@ async def test_only_reads_are_repeated_after_a_lost_connection(server, tmp_path,
     if read_only:
         assert (await running).stdout == b"done\n"
     else:
-        with pytest.raises(OutcomeUnknown, match="lost"):
+        with pytest.raises(OutcomeUnknown, match="lost") as caught:
             await running
+        assert caught.value.lingers == 62
     assert await greets(executor)
     assert len(runs.read_text().split()) == 1 + read_only
 
